@@ -12,17 +12,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 NVLINK_TESTS = Path(__file__).with_name("nvlink")
+# The tests of these folders get the folder's name as a marker, and run only where -m names it.
+# The first loads every GPU, and the second needs root. Each has a time limit of its own.
+ON_REQUEST = {
+    NVLINK_TESTS: pytest.mark.timeout(300),  # the first to need a measurement makes it
+    Path(__file__).with_name("system"): pytest.mark.timeout(900, func_only=True),
+}
 
 
-def asks_for_nvlink(config):
-    """The NVLink tests load every GPU, so they run only where -m names them."""
-    return bool(re.search(r"(?<!not )\bnvlink\b", config.option.markexpr))
+def asks_for(folder, config):
+    return bool(re.search(rf"(?<!not )\b{folder.name}\b", config.option.markexpr))
 
 
 @pytest.hookimpl(wrapper=True)  # before xdist reads -n
 def pytest_cmdline_main(config):
-    """The NVLink tests would disturb each other, so they run one at a time whatever -n says."""
-    if asks_for_nvlink(config):
+    """Those tests would disturb each other, so they run one at a time whatever -n says."""
+    if any(asks_for(folder, config) for folder in ON_REQUEST):
         config.option.numprocesses = 0
     return (yield)
 
@@ -44,12 +49,12 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "real_gpu" in item.fixturenames:
             item.add_marker(pytest.mark.gpu)
-        if item.path.parent == NVLINK_TESTS:
-            item.add_marker(pytest.mark.nvlink)
-            item.add_marker(pytest.mark.timeout(300))  # the first to need a measurement makes it
-    if not asks_for_nvlink(config):
-        config.hook.pytest_deselected(items=[i for i in items if i.path.parent == NVLINK_TESTS])
-        items[:] = [item for item in items if item.path.parent != NVLINK_TESTS]
+        if item.path.parent in ON_REQUEST:
+            item.add_marker(item.path.parent.name)
+            item.add_marker(ON_REQUEST[item.path.parent])
+    unasked = [folder for folder in ON_REQUEST if not asks_for(folder, config)]
+    config.hook.pytest_deselected(items=[item for item in items if item.path.parent in unasked])
+    items[:] = [item for item in items if item.path.parent not in unasked]
 
 
 @pytest.fixture

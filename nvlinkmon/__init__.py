@@ -1,3 +1,3 @@
 """Monitor NVLink traffic, state and errors through NVML."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -137,8 +137,8 @@ def test_systemd_accepts_the_units(tmp_path):
 def test_the_units_command_runs_with_the_shipped_config(pair, tmp_path):
     unit = (DEPLOY / "systemd/nvlink-check.service").read_text()
     command = re.search(r"^ExecStart=\S+/(.*)$", unit, re.MULTILINE)[1]
-    state = re.search(r"^StateDirectory=(.*)$", unit, re.MULTILINE)[1]
-    places = {f"/var/lib/{state}": tmp_path, "/etc/nvlinkmon": DEPLOY}
+    states = re.search(r"^StateDirectory=(.*)$", unit, re.MULTILINE)[1].split()
+    places = {f"/var/lib/{state}": tmp_path for state in states} | {"/etc/nvlinkmon": DEPLOY}
     words = [re.sub("|".join(places), lambda m: str(places[m[0]]), w) for w in command.split()]
     assert pair.run(*words).returncode == 0
     assert 'verdict="pass"} 1' in (tmp_path / "nvlink_check.prom").read_text()

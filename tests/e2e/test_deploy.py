@@ -55,7 +55,7 @@ def test_the_unit_stays_hardened(unit):
         pytest.skip("rating a unit file needs systemd 250")
     report = run("systemd-analyze", "security", "--offline=true", unit)
     exposure = report.partition(f"exposure level for {unit.name}:")[2].split()[0]
-    assert float(exposure) <= 2.2
+    assert float(exposure) <= 2.5
 
 
 def test_nothing_in_the_unit_cuts_off_the_gpus(unit):

@@ -13,7 +13,7 @@ from nvlinkmon.hardware.model import Gpu
 from nvlinkmon.health import catalogue
 from nvlinkmon.health.criteria import SLOW_COMPUTE_WARN
 from nvlinkmon.health.kinds import FindingKind
-from nvlinkmon.health.steps import Step
+from nvlinkmon.health.steps import TAKE_OUT, Step
 from nvlinkmon.health.verdict import End, Finding, Scope, Severity, scope_of
 
 _NORMAL_THROTTLING = {"power_cap"}
@@ -112,7 +112,7 @@ def _link_faults(bad: Sequence[_BadHop], blamed: set[int]) -> Iterator[Finding]:
             tuple(map(End.of, suspects)),
             f"Traffic between GPU {index} and {far} {hops[0].text}",
             {"peers": peers},
-            steps=(Step.DRAIN, Step.RUN_CHECK),
+            steps=(*TAKE_OUT, Step.RUN_CHECK),
         )
 
 

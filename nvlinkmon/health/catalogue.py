@@ -7,7 +7,7 @@ code never changes its spelling.
 
 from nvlinkmon.health import criteria, thresholds
 from nvlinkmon.health.kinds import Explains, FindingKind, Origin
-from nvlinkmon.health.steps import REPAIR, REPAIR_GPU, REPAIR_SWITCH, Step
+from nvlinkmon.health.steps import REPAIR, REPAIR_AFTER_BURN, REPAIR_GPU, REPAIR_SWITCH, Step
 from nvlinkmon.health.verdict import Severity
 
 # GPUs that are gone
@@ -17,7 +17,7 @@ DRIVER_FAULT = FindingKind(
     Origin.MONITOR,
     Severity.FAIL,
     "The driver gives an error for every GPU, or every GPU's copies hang while it answers.",
-    (Step.READ_DRIVER_STATE, Step.RELOAD_DRIVER),
+    (Step.SAVE_EVIDENCE, Step.READ_DRIVER_STATE, Step.RELOAD_DRIVER, Step.CHECK_REPAIR),
     explains=Explains.EVERYTHING,
 )
 
@@ -201,7 +201,7 @@ FABRIC_BROKEN = FindingKind(
     Severity.FAIL,
     "Fabric registration failed, the fabric or a route is unhealthy, the GPU has no partition, or "
     "the configuration is wrong.",
-    (Step.CHECK_FABRIC_MANAGER,),
+    (Step.SAVE_EVIDENCE, Step.CHECK_FABRIC_MANAGER, Step.CHECK_REPAIR),
     explains=Explains.LATER_NVLINK,
 )
 
@@ -212,7 +212,8 @@ FABRIC_NOT_READY = FindingKind(
     "Fabric registration is not complete, or CUDA waits for it (error 802). It warns for "
     f"{thresholds.FABRIC_START_SECONDS // 60} minutes after the boot, or after a reset "
     "that the monitor saw.",
-    (Step.CHECK_FABRIC_MANAGER,),
+    (Step.CHECK_FABRIC_MANAGER, Step.CHECK_REPAIR),
+    steps_if_warning=(Step.CHECK_FABRIC_MANAGER,),
     explains=Explains.LATER_NVLINK,
 )
 
@@ -232,7 +233,8 @@ NO_PEER_ACCESS = FindingKind(
     "NVLink joins two GPUs, but CUDA gives no peer access. It is a warning if all pairs lack "
     "access. `compare --fleet` warns if a pair lacks the access that it has on two thirds of the "
     "machines.",
-    (Step.CHECK_PEER_SETTINGS, Step.CHECK_FABRIC_MANAGER),
+    (Step.CHECK_PEER_SETTINGS, Step.CHECK_FABRIC_MANAGER, Step.CHECK_REPAIR),
+    steps_if_warning=(Step.CHECK_PEER_SETTINGS, Step.CHECK_FABRIC_MANAGER),
     explains=Explains.LATER_NVLINK,
 )
 
@@ -242,7 +244,7 @@ PATH_NOT_NVLINK = FindingKind(
     Severity.FAIL,
     f"The links counted under {criteria.BYPASS_LOAD:.0%} of the bytes, and the copies were no "
     "faster than PCIe, although their size allowed more.",
-    (Step.CHECK_PEER_SETTINGS, Step.CHECK_FABRIC_MANAGER),
+    (Step.CHECK_PEER_SETTINGS, Step.CHECK_FABRIC_MANAGER, Step.CHECK_REPAIR),
     explains=Explains.LATER_NVLINK,
 )
 
@@ -295,7 +297,7 @@ RECOVERY_ADVISED = FindingKind(
     Origin.MONITOR,
     Severity.FAIL,
     "The driver advises a reset or a reboot, with or without a drain. Its other advice warns.",
-    (Step.DRAIN, Step.RESET),
+    REPAIR,
     steps_if_warning=(Step.FOLLOW_DRIVER,),
     explains=Explains.LATER_NVLINK,
     always_quoted=True,
@@ -328,7 +330,8 @@ PCIE_DEGRADED = FindingKind(
     Severity.WARN,
     "A host link is below its width or generation under load. It fails if another GPU on the "
     "baseboard has its full link.",
-    (Step.CHECK_SLOT, Step.RESEAT),
+    (Step.CHECK_SLOT, Step.RESEAT, Step.CHECK_REPAIR),
+    steps_if_warning=(Step.CHECK_SLOT, Step.RESEAT),
     explains=Explains.LATER_PCIE,
 )
 
@@ -379,7 +382,7 @@ WRONG_RESULTS = FindingKind(
     Origin.BURN,
     Severity.FAIL,
     "Computed values differ from the reference, or are NaN or infinite.",
-    REPAIR_GPU,
+    REPAIR_AFTER_BURN,
 )
 
 WORKER_DIED = FindingKind(
@@ -387,7 +390,7 @@ WORKER_DIED = FindingKind(
     Origin.BURN,
     Severity.FAIL,
     "The GPU's process died. The other GPUs burn on.",
-    REPAIR_GPU,
+    REPAIR_AFTER_BURN,
 )
 
 TOO_HOT = FindingKind(
@@ -395,7 +398,7 @@ TOO_HOT = FindingKind(
     Origin.BURN,
     Severity.FAIL,
     "The GPU reached `--max-temp`.",
-    (Step.CHECK_COOLING,),
+    (Step.CHECK_COOLING, Step.BURN_REPAIR),
 )
 
 SLOW_GPU = FindingKind(

@@ -10,7 +10,7 @@ from nvlinkmon.health import catalogue
 from nvlinkmon.health.doubts import Doubt, doubt_about, doubt_about_unlinked
 from nvlinkmon.health.observation import Observation
 from nvlinkmon.health.parts import Part, Port, locate
-from nvlinkmon.health.steps import Step
+from nvlinkmon.health.steps import PUT_BACK, TAKE_OUT, Step
 from nvlinkmon.health.verdict import End, Finding, Scope, Severity
 from nvlinkmon.health.wiring import Wiring
 
@@ -117,7 +117,7 @@ def _down_finding(
             part.scope, part.ends, message, evidence, severity=Severity.WARN, steps=(doubt.value,)
         )
     board = board_of(gpu)
-    steps = (Step.DRAIN, Step.RESEAT_BRIDGE, Step.TELL_VENDOR) if board and board.bridged else ()
+    steps = (*TAKE_OUT, Step.RESEAT_BRIDGE, *PUT_BACK) if board and board.bridged else ()
     return kind.finding(part.scope, part.ends, message, evidence, steps=steps)
 
 

@@ -1,5 +1,6 @@
 """The steps that a finding can ask an operator to take."""
 
+import re
 from enum import Enum
 
 
@@ -63,10 +64,17 @@ class Step(Enum):
     )
 
     # Repair
-    DRAIN = "Drain the node."
-    RESET = (
-        "Send SIGUSR1 to any running nvlinkmon so that it releases the driver, and reset the GPUs "
-        "(`nvidia-smi --gpu-reset`) or reboot."
+    SAVE_EVIDENCE = "Save the evidence, which a reset erases: `sudo nvlinkmon bundle`."
+    DRAIN = (
+        "Drain the node: `sudo scontrol update nodename=NODE state=drain reason=nvlink`, or "
+        "`kubectl drain NODE --ignore-daemonsets`."
+    )
+    RELEASE_DRIVER = (
+        "Have the monitor release the driver: `sudo systemctl kill -s SIGUSR1 nvlinkmon`."
+    )
+    RESET = "Once no job runs, reset the GPUs: `sudo nvidia-smi --gpu-reset`. Or reboot."
+    RETAKE_DRIVER = (
+        "Have the monitor take the driver again: `sudo systemctl kill -s SIGUSR2 nvlinkmon`."
     )
     RELOAD_DRIVER = (
         "Restart a container that has lost its GPUs; otherwise reload the driver or reboot."
@@ -81,18 +89,53 @@ class Step(Enum):
         "This VM may have been given only part of the board. If so, accept it with a baseline."
     )
     FOLLOW_DRIVER = "See `GPU Recovery Action` in `nvidia-smi -q`."
-    TELL_VENDOR = "If the fault returns, send the output of `nvlinkmon bundle` to the vendor."
+    CHECK_REPAIR = (
+        "Test the repair: `sudo nvlink-bw check`. A pass ends the failure, as does "
+        "`sudo nvlinkmon clear`."
+    )
+    BURN_REPAIR = (
+        "Test the repair: `sudo nvlink-bw burn`. A pass ends the failure, as does "
+        "`sudo nvlinkmon clear`."
+    )
+    TELL_VENDOR = "If the fault returns, send the archive from `nvlinkmon bundle` to the vendor."
 
 
 Steps = tuple[Step, ...]
 
-REPAIR: Steps = (Step.DRAIN, Step.RESET, Step.TELL_VENDOR)
-REPAIR_GPU: Steps = (Step.READ_XIDS, *REPAIR)
-REPAIR_SWITCH: Steps = (Step.DRAIN, Step.READ_SXIDS, Step.CHECK_FABRIC_MANAGER, Step.TELL_VENDOR)
+TAKE_OUT: Steps = (Step.SAVE_EVIDENCE, Step.DRAIN)
+RESET_GPUS: Steps = (Step.RELEASE_DRIVER, Step.RESET, Step.RETAKE_DRIVER)
+PUT_BACK: Steps = (Step.CHECK_REPAIR, Step.TELL_VENDOR)
+
+REPAIR: Steps = (*TAKE_OUT, *RESET_GPUS, *PUT_BACK)
+REPAIR_GPU: Steps = (*TAKE_OUT, Step.READ_XIDS, *RESET_GPUS, *PUT_BACK)
+REPAIR_SWITCH: Steps = (
+    *TAKE_OUT,
+    Step.READ_SXIDS,
+    Step.CHECK_FABRIC_MANAGER,
+    *RESET_GPUS,
+    *PUT_BACK,
+)
+REPAIR_AFTER_BURN: Steps = (
+    *TAKE_OUT,
+    Step.READ_XIDS,
+    *RESET_GPUS,
+    Step.BURN_REPAIR,
+    Step.TELL_VENDOR,
+)
 
 
 def advice(*steps: Step) -> str:
-    return " ".join(step.value for step in steps)
+    """Join the steps into one line. Several are numbered, and the evidence comes first."""
+    if len(steps) == 1:
+        return steps[0].value
+    ordered = sorted(steps, key=lambda step: step is not Step.SAVE_EVIDENCE)
+    return " ".join(f"{number}. {step.value}" for number, step in enumerate(ordered, 1))
+
+
+def advice_lines(label: str, text: str) -> list[str]:
+    """Lay out advice after a label, one numbered step a line. Older advice has no numbers."""
+    first, *rest = re.split(r"(?<=\.) (?=\d+\. )", text) if text.startswith("1. ") else [text]
+    return [label + first, *(" " * len(label) + step for step in rest)]
 
 
 def for_rack(text: str) -> str:

@@ -9,6 +9,7 @@ from nvlinkmon.common.documents import Count, Document
 from nvlinkmon.common.errors import HardwareError, UnavailableError
 from nvlinkmon.common.text import printable
 from nvlinkmon.hardware.model import Gpu
+from nvlinkmon.health.steps import advice_lines
 
 VerdictWord = Literal["pass", "warn", "fail", "unknown"]
 
@@ -113,7 +114,7 @@ class Verdict:
         lines = []
         for finding in self._worst_first():
             lines.append(f"{finding.severity.value.upper()} {finding.code}: {finding.message}")
-            lines.append(f"     next: {finding.action}")
+            lines += advice_lines("     next: ", finding.action)
         lines += [f"mention: {mention}" for mention in self.mentions]
         lines += [f"not judged: {gap.what}: {gap.reason}" for gap in self.not_judged]
         covered = "; ".join(self.covered) or "nothing"

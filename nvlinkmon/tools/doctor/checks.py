@@ -10,7 +10,7 @@ from nvlinkmon.common.text import UNKNOWN, counted, name_gpus
 from nvlinkmon.hardware.model import Gpu
 from nvlinkmon.hardware.selection import Selector, find_gpu
 from nvlinkmon.health.cuda_setup import SYSTEM_NOT_READY
-from nvlinkmon.health.steps import Step, advice, for_rack
+from nvlinkmon.health.steps import REPAIR_GPU, Step, advice, for_rack
 from nvlinkmon.tools.doctor import software
 from nvlinkmon.tools.doctor.facts import Facts
 from nvlinkmon.tools.doctor.report import DoctorCheck, note, ok, problem
@@ -93,7 +93,7 @@ def _gpus(facts: Facts, gpus: _GpuAnswers, answering: _GpuAnswers) -> Iterator[D
         if index not in answering and index not in forbidden:
             alike[answers.get("lost") or f"the driver {facts.nvml.silence}"].append(index)
     for reason, indices in alike.items():
-        fix = advice(Step.READ_XIDS, Step.DRAIN, Step.RESET)
+        fix = advice(*REPAIR_GPU)
         yield problem("GPUs", f"{name_gpus(indices)} cannot be read: {reason}", fix)
     if not answering:
         return

@@ -10,6 +10,7 @@ from nvlinkmon import __version__
 from nvlinkmon.common.documents import Document, Timestamp
 from nvlinkmon.common.remarks import NO_REMARKS, Remarks
 from nvlinkmon.common.text import counted, printable, timestamp
+from nvlinkmon.health.steps import advice_lines
 from nvlinkmon.tools.doctor.facts import Facts
 
 
@@ -55,7 +56,7 @@ def as_text(checks: Sequence[DoctorCheck], source: str, remarks: Remarks = NO_RE
         status = status.upper() if check.status is CheckStatus.PROBLEM else status
         lines.append(f"{status:<8} {check.name:<{width}}  {check.message}")
         if check.fix:
-            lines.append(f"{'':<8} {'fix':>{width}}: {check.fix}")
+            lines += advice_lines(f"{'':<8} {'fix':>{width}}: ", check.fix)
     count = problems(checks)
     mark = "" if source == "nvml" else f"[{source}] "
     lines.append(f"{mark}{counted(count, 'problem') if count else 'no problem'} found.")

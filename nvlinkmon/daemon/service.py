@@ -101,7 +101,10 @@ class Service:
             certificates = None
             if settings.tls_cert and settings.tls_key:
                 certificates = Certificates(
-                    settings.tls_cert, settings.tls_key, settings.tls_client_ca
+                    settings.tls_cert,
+                    settings.tls_key,
+                    settings.tls_client_ca,
+                    self._diagnostics.warn,
                 )
             server = Server(self._listen, self._render, self._problem, certificates)
             stack.enter_context(closing(server))

@@ -52,6 +52,8 @@ class _Handler(BaseHTTPRequestHandler):
     server_version, sys_version = "nvlinkmon", ""
 
     def do_GET(self) -> None:
+        if not self.server.admits(self.connection):
+            return
         path = self.path.partition("?")[0]
         if path == "/metrics":
             zipped = gzip_accepted(self.headers.get("Accept-Encoding", ""))
@@ -128,6 +130,9 @@ class Server(ThreadingTCPServer):
             self.socket.shutdown(socket.SHUT_RDWR)  # wakes the thread that waits to accept
         self.shutdown()
         self.server_close()
+
+    def admits(self, connection: Any) -> bool:
+        return not self._certificates or self._certificates.admits(connection)
 
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.certificates import certificate
 from tests.e2e.daemon import LISTEN, Daemon, fetch
 from tests.e2e.prometheus import Prometheus, status
 
@@ -121,16 +122,6 @@ def test_ipv6(machine):
     assert daemon.sampling().value("nvlinkmon_up") == 1
 
 
-def certificate(folder, name):
-    """Self-signed, so that it is its own CA."""
-    files = (folder / f"{name}.crt", folder / f"{name}.key")
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-    subject = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-    command = [*request.split(), *subject, "-out", files[0], "-keyout", files[1]]
-    subprocess.run(command, check=True, capture_output=True)
-    return files
-
-
 def test_tls_with_client_certificates_and_a_renewal(machine, tmp_path):
     server, client, stranger = (certificate(tmp_path, n) for n in ("server", "client", "stranger"))
     tls = ("--tls-cert", server[0], "--tls-key", server[1], "--tls-client-ca", client[0])
@@ -153,3 +144,6 @@ def test_tls_with_client_certificates_and_a_renewal(machine, tmp_path):
     certificate(tmp_path, "server")
     assert b"nvlinkmon_up" in scrape(client)
     assert len(daemon.err) == 1
+    server[1].write_text("half a key")
+    assert b"nvlinkmon_up" in scrape(client)
+    daemon.wait(lambda: "last good certificate" in daemon.err[-1])

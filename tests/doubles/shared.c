@@ -15,8 +15,9 @@ struct machine *machine;
 
 __attribute__((constructor)) static void map_machine(void)
 {
+    /* On a node of tests/system, a service finds the state as it would find a device. */
     const char *path = getenv("DOUBLES_STATE");
-    int file = path ? open(path, O_RDWR) : -1;
+    int file = open(path ? path : "/dev/doubles", O_RDWR);
     machine = mmap(NULL, sizeof *machine, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (machine == MAP_FAILED || lseek(file, 0, SEEK_END) != sizeof *machine) {
         fputs("driver double: DOUBLES_STATE does not name the state file of a Machine\n", stderr);

@@ -12,7 +12,7 @@ from nvlinkmon.common.errors import UsageError
 from nvlinkmon.common.formats import TABLE_FORMATS, Format
 from nvlinkmon.common.help import epilog
 from nvlinkmon.common.log import log
-from nvlinkmon.common.options import file_option, format_option
+from nvlinkmon.common.options import StateDirOption, file_option, format_option
 from nvlinkmon.config import Settings, config_path, load_settings
 
 _EPILOG = epilog(
@@ -91,6 +91,11 @@ def _monitor(
     workloads: Annotated[
         bool | None, Option("--workloads", help="Export each GPU's Slurm jobs and pods.")
     ] = None,
+    compact_metrics: Annotated[
+        bool | None,
+        Option("--compact-metrics", help="Export totals by GPU, and only the links that are bad."),
+    ] = None,
+    state_dir: StateDirOption = None,
     kernel_log: options.KernelLog = None,
     baseline: options.Baseline = None,
     record: Annotated[str | None, file_option(help="Append the raw readings to FILE.")] = None,

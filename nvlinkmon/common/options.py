@@ -85,6 +85,14 @@ OutputOption = Annotated[
 SaveOption = Annotated[
     Path | None, file_option("--save", help="Also save the result in FILE, as JSON.")
 ]
+StateDirOption = Annotated[
+    Path | None,
+    Option(
+        "--state-dir",
+        metavar="DIR",
+        help="The folder of the memory. By default /var/lib/nvlinkmon, if the service made it.",
+    ),
+]
 TesterOption = Annotated[
     str | None, Option("--tester", metavar="NAME", help="Record who ran this in the result.")
 ]

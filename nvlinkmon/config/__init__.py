@@ -25,10 +25,11 @@ if TYPE_CHECKING:
 __all__ = ["Address", "Format", "Settings", "config_path", "load_settings", "read_config"]
 
 _PREFIX = "NVLINKMON_"
-_FILES = ("output", "textfile", "baseline", "record", "replay", "kernel-log")
+_FILES = ("output", "textfile", "baseline", "record", "replay", "kernel-log", "state-dir")
+_SWITCHES = ("once", "continuous", "verbose", "quiet", "demo", "workloads", "compact-metrics")
 _PARSERS: dict[str, Parser] = {
     **dict.fromkeys(("interval", "log-interval"), parse_duration),
-    **dict.fromkeys(("once", "continuous", "verbose", "quiet", "demo", "workloads"), values.truth),
+    **dict.fromkeys(_SWITCHES, values.truth),
     **dict.fromkeys((*_FILES, "tls-cert", "tls-key", "tls-client-ca"), values.path),
     "count": values.count,
     "gpus": values.gpus,

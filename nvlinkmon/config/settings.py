@@ -33,6 +33,8 @@ class Settings:
     tls_client_ca: Path | None = None
     baseline: Path | None = None
     workloads: bool = False
+    compact_metrics: bool = False
+    state_dir: Path | None = None
     kernel_log: Path = KMSG
     demo: bool = False
     record: Path | None = None

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nvlinkmon.common.clock import SYSTEM_CLOCK, Clock
+from nvlinkmon.health.events import Event
 from nvlinkmon.sampler.schedule import Ticks
 from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, Lost, Reading, Sample, Sink
 from nvlinkmon.tracker import Tracker
 from nvlinkmon.tracker.notices import notices, unknown_rates
-from nvlinkmon.tracker.snapshot import Event, RateReport, Snapshot
+from nvlinkmon.tracker.snapshot import RateReport, Snapshot
 
 _STALE_SECONDS = 5.0
 

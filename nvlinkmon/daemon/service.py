@@ -123,7 +123,8 @@ class Service:
         if self._ended:  # node_exporter must not serve a stopped monitor's figures for ever
             snapshot = replace(snapshot, up=False, gpus=())
         lost = sum(writer.lost for writer in self._writers)
-        return Exposition(snapshot, self._feed.name, lost, brief=self._settings.once).render()
+        once, compact = self._settings.once, self._settings.compact_metrics
+        return Exposition(snapshot, self._feed.name, lost, once, compact).render()
 
     def _problem(self) -> str | None:
         return self._monitor.problem()

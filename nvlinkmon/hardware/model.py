@@ -174,6 +174,13 @@ class Xid(NamedTuple):
     code: int
 
 
+class Workload(NamedTuple):
+    """A Slurm job or a Kubernetes pod."""
+
+    slurm_job: str | None
+    pod_uid: str | None
+
+
 class Thermals(NamedTuple):
     celsius: int | None
     watts: float | None

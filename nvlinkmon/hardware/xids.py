@@ -38,6 +38,9 @@ LINK_XIDS = {
 }
 """The Xids about links, and those that accompany them. Their metrics start at 0."""
 
+NOT_IN_STORMS = frozenset((13, 31, 43, 45, 137, 154))
+"""A program that crashes can cause hundreds of these, or they only follow another Xid."""
+
 _OTHER_XIDS = {
     13: "a graphics engine exception, usually a program's fault",
     31: "a memory page fault, usually a program's fault",

@@ -110,6 +110,18 @@ LINKS_MISSING = FindingKind(
     explains=Explains.LATER_NVLINK,
 )
 
+LINK_FLAPPING = FindingKind(
+    "link_flapping",
+    Origin.MONITOR,
+    Severity.FAIL,
+    f"A link went down {thresholds.FLAPS_FAIL} times in {thresholds.HISTORY_SECONDS // 60} "
+    f"minutes. It warns from {thresholds.FLAPS_WARN} times.",
+    REPAIR,
+    steps_if_warning=(Step.LOAD_LINKS,),
+    steps_if_switch=REPAIR_SWITCH,
+    explains=Explains.LATER_NVLINK,
+)
+
 LINK_DOWN = FindingKind(
     "link_down",
     Origin.MONITOR,
@@ -211,9 +223,10 @@ FABRIC_NOT_READY = FindingKind(
     Severity.FAIL,
     "Fabric registration is not complete, or CUDA waits for it (error 802). It warns for "
     f"{thresholds.FABRIC_START_SECONDS // 60} minutes after the boot, or after a reset "
-    "that the monitor saw.",
+    "that the monitor saw. It ends when the GPU joins.",
     (Step.CHECK_FABRIC_MANAGER, Step.CHECK_REPAIR),
     steps_if_warning=(Step.CHECK_FABRIC_MANAGER,),
+    stands=False,
     explains=Explains.LATER_NVLINK,
 )
 
@@ -367,6 +380,24 @@ PCIE_PEERS_SLOW = FindingKind(
 
 # Findings that explain no other
 
+FAILURE_RETURNED = FindingKind(
+    "failure_returned",
+    Origin.MONITOR,
+    Severity.FAIL,
+    "A part failed again after a reset, a reboot or `nvlinkmon clear`. It needs "
+    "[the memory](reference/memory.md).",
+    (*TAKE_OUT, Step.SEND_TO_VENDOR, Step.CHECK_REPAIR),
+)
+
+XID_STORM = FindingKind(
+    "xid_storm",
+    Origin.MONITOR,
+    Severity.WARN,
+    f"A GPU reported {thresholds.STORM_XIDS} Xids in {thresholds.HISTORY_SECONDS // 60} minutes, "
+    "besides those that programs cause.",
+    (Step.READ_XIDS, Step.LOAD_LINKS),
+)
+
 WRONG_DATA = FindingKind(
     "wrong_data",
     Origin.CHECK,
@@ -397,8 +428,9 @@ TOO_HOT = FindingKind(
     "too_hot",
     Origin.BURN,
     Severity.FAIL,
-    "The GPU reached `--max-temp`.",
+    "The GPU reached `--max-temp`. The memory does not keep it, as the limit was yours.",
     (Step.CHECK_COOLING, Step.BURN_REPAIR),
+    stands=False,
 )
 
 SLOW_GPU = FindingKind(

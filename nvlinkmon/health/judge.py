@@ -19,6 +19,7 @@ from nvlinkmon.health.host_links import c2c_down, host_errors
 from nvlinkmon.health.links import missing_links, unlinked_machine
 from nvlinkmon.health.logged import logged_findings, logged_mentions
 from nvlinkmon.health.observation import NOT_ANSWERING, Observation
+from nvlinkmon.health.repeats import flapping_links, xid_storms
 from nvlinkmon.health.steps import for_rack
 from nvlinkmon.health.verdict import Finding, NotJudged, Verdict
 from nvlinkmon.health.wiring import wiring_of
@@ -61,6 +62,8 @@ def judge(
         findings += unlinked_machine([*(item.gpu for item in watched), *others], wiring)
     findings += (
         *missing_links(watched, others, expectations, wiring),
+        *flapping_links(watched, wiring),
+        *xid_storms(watched),
         *slow_links(watched, wiring, baseline),
         *sleeping_links(watched, wiring),
         *link_errors(watched, wiring, limits),

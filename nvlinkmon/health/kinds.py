@@ -44,6 +44,8 @@ class FindingKind:
     explains: Explains = Explains.NOTHING
     always_quoted: bool = False
     """Whether a cause that absorbs this finding still shows its message."""
+    stands: bool = True
+    """Whether the memory keeps it as a failure after its cause has gone."""
     synonym_of: "FindingKind | None" = None
 
     def synonym(self, code: str) -> "FindingKind":

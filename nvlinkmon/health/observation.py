@@ -45,6 +45,10 @@ class Observation:
     """Whether the GPU is silent, and no other answers either. That is no evidence of a fault."""
     stalled_seconds: float = 0.0
     """How long such a stall lasted, if it has ended."""
+    drops: Mapping[int, int] = field(default_factory=dict)
+    """How often each link went down in the last `HISTORY_SECONDS`."""
+    xids: Mapping[int, int] = field(default_factory=dict)
+    """How often each Xid came in that time."""
 
     @property
     def counted_links(self) -> set[int]:

@@ -98,6 +98,7 @@ class Step(Enum):
         "`sudo nvlinkmon clear`."
     )
     TELL_VENDOR = "If the fault returns, send the archive from `nvlinkmon bundle` to the vendor."
+    SEND_TO_VENDOR = "A reset has not helped. Send the archive to the vendor, to replace the part."
 
 
 Steps = tuple[Step, ...]

@@ -39,6 +39,16 @@ at fixed rates, and the driver's two ways to state one rate differ by 6.25%."""
 LOADED_BYTES_PER_SECOND = 100e6
 """A link that carries this much is in use. An idle GPU's links count about 1 MB/s."""
 
+HISTORY_SECONDS = 1800
+"""How long a link's drops and a GPU's Xids are counted."""
+FLAPS_WARN = 2
+FLAPS_FAIL = 4
+"""The drops of one link in that time that warn and fail. The limits are ours. A healthy link never
+drops, but each drop may have been seen in only one reading."""
+STORM_XIDS = 100
+"""The Xids of one GPU in that time that warn. The limit is ours, and far above the few that one
+fault gives. An Xid's number alone does not show a fault, so a storm never fails."""
+
 GPUS_ON_A_BASEBOARD = 8
 GPUS_IN_A_TRAY = (2, 4)
 

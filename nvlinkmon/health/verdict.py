@@ -98,7 +98,7 @@ class Verdict:
             replace(
                 finding, ends=tuple(replace(end, host=end.host or host) for end in finding.ends)
             )
-            for finding in self._worst_first()
+            for finding in self.worst_first()
         ]
         return VerdictDocument(
             verdict=self.outcome,
@@ -112,7 +112,7 @@ class Verdict:
     def as_text(self) -> str:
         """Each finding starts a line with FAIL or WARN. The verdict is the last line."""
         lines = []
-        for finding in self._worst_first():
+        for finding in self.worst_first():
             lines.append(f"{finding.severity.value.upper()} {finding.code}: {finding.message}")
             lines += advice_lines("     next: ", finding.action)
         lines += [f"mention: {mention}" for mention in self.mentions]
@@ -122,7 +122,7 @@ class Verdict:
         lines.append(f"verdict: {self.outcome}. Covered: {covered}.{nvlink}")
         return "".join(f"{printable(line)}\n" for line in lines)
 
-    def _worst_first(self) -> list[Finding]:
+    def worst_first(self) -> list[Finding]:
         return sorted(self.findings, key=lambda finding: finding.severity is not Severity.FAIL)
 
 

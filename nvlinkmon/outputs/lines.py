@@ -10,7 +10,8 @@ from typing import Any
 from nvlinkmon.common.documents import with_kind
 from nvlinkmon.common.text import UNKNOWN, csv_lines, gigabytes, printable, share, timestamp
 from nvlinkmon.hardware.model import RX, TX, Link
-from nvlinkmon.tracker.snapshot import Event, Flow, GpuReport, RateReport, silence
+from nvlinkmon.health.events import Event
+from nvlinkmon.tracker.snapshot import Flow, GpuReport, RateReport, silence
 
 _KNOWN_RATES = "tx %6.2f GB/s %5.1f%%  rx %6.2f GB/s %5.1f%%"
 _CSV_COLUMNS = (

@@ -7,10 +7,11 @@ from pathlib import Path
 from nvlinkmon.common.files import replace_file, writing
 from nvlinkmon.common.text import printable
 from nvlinkmon.config import Format, Settings
+from nvlinkmon.health.events import Event
 from nvlinkmon.outputs.lines import CsvLines, JsonLines, Lines, TextLines
 from nvlinkmon.outputs.targets import LogFile, StreamTarget
 from nvlinkmon.outputs.writer import Writer
-from nvlinkmon.tracker.snapshot import Event, RateReport
+from nvlinkmon.tracker.snapshot import RateReport
 
 
 class Diagnostics:

@@ -7,7 +7,9 @@ from prometheus_client import Metric, generate_latest
 
 from nvlinkmon import __version__
 from nvlinkmon.hardware.model import C2C_PREFIX, RX, TX
+from nvlinkmon.health.naming import jobs_of, part_name
 from nvlinkmon.health.verdict import End, Finding, Verdict
+from nvlinkmon.memory.remembered import Remembered
 from nvlinkmon.tracker.snapshot import GpuState, Snapshot
 
 METRICS = {
@@ -34,9 +36,12 @@ METRICS = {
     "nvlink_gpu_info": "The GPU's identity.",
     "nvlink_gpu_workload_info": "A Slurm job or Kubernetes pod with a process on the GPU.",
     "nvlink_finding": "1 while a finding of the health rules stands.",
+    "nvlink_finding_info": "One series for each finding, with its part and the jobs that used it.",
+    "nvlink_checks_total": "Runs of nvlink-bw check that the memory has counted.",
     "nvlink_health_verdict": "1 for the present verdict of the health rules.",
     "nvlink_health_links_judged": "How many links that verdict covers.",
     "nvlinkmon_up": "1 if the monitor holds the driver and the driver answers.",
+    "nvlinkmon_memory_up": "1 if the memory is whole and can be written.",
     "nvlinkmon_last_sample_timestamp_seconds": "When a GPU last answered a sample.",
     "nvlinkmon_sample_duration_seconds": "How long that sample took.",
     "nvlinkmon_samples_total": "Samples taken.",
@@ -61,6 +66,8 @@ class Exposition:
     lost_lines: int = 0
     brief: bool = False
     """Leave out the totals that we add up ourselves, which would restart with each short run."""
+    compact: bool = False
+    remembered: Remembered | None = None
 
     def render(self) -> bytes:
         return generate_latest(self)  # type: ignore[arg-type, unused-ignore]
@@ -86,7 +93,13 @@ class Exposition:
         yield "nvlinkmon_lost_lines_total", {}, self.lost_lines
         for (bus_id, code), count in snapshot.switch_xids.items():
             yield "nvlink_switch_sxid_events_total", _labels(pci_bus_id=bus_id, sxid=code), count
-        yield from _verdict_series(snapshot.verdict())
+        verdict = snapshot.verdict()
+        if remembered := self.remembered:
+            verdict = remembered.added_to(verdict)
+            yield "nvlinkmon_memory_up", {}, remembered.up
+            for outcome, count in remembered.checks.items():
+                yield "nvlink_checks_total", {"outcome": outcome}, count
+        yield from _verdict_series(verdict)
         for state in snapshot.gpus:
             gpu = state.gpu
             labels = _labels(gpu=gpu.index, uuid=gpu.uuid)
@@ -111,6 +124,13 @@ def _verdict_series(verdict: Verdict) -> Iterator[_Series]:
     for severity, code, scope, gpu, uuid, link in places:
         labels = _labels(severity=severity, code=code, scope=scope, gpu=gpu, uuid=uuid, link=link)
         yield "nvlink_finding", labels, 1
+    causes = {
+        (finding.severity.value, finding.code, finding.scope.value, part_name(finding)): finding
+        for finding in verdict.findings
+    }
+    for (severity, code, scope, part), finding in causes.items():
+        labels = _labels(severity=severity, code=code, scope=scope, part=part)
+        yield "nvlink_finding_info", labels | {"jobs": jobs_of(finding)}, 1
 
 
 def _named_ends(finding: Finding) -> list[End]:

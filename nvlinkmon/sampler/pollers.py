@@ -10,7 +10,7 @@ from nvlinkmon.hardware.expected import up_links
 from nvlinkmon.hardware.model import Gpu, LinkState
 from nvlinkmon.sampler.plan import SamplingPlan
 from nvlinkmon.sources import GpuForbiddenError, GpuReader, Source
-from nvlinkmon.sources.cgroups import workloads_of
+from nvlinkmon.sources.cgroups import users_of
 from nvlinkmon.sources.kernel_log import KernelLog
 from nvlinkmon.sources.readings import OfGpu, OfMachine, PcieErrors, Users, Xids
 
@@ -72,7 +72,7 @@ class GpuPoller:
         if before == status.states or set(up) == up_links(self.gpu):
             return [status]
         self._describe_again = True  # a link that has just come up may not answer all queries yet
-        return [status, *self.describe()]
+        return [*self._users(), status, *self.describe()]
 
     def pcie(self) -> list[OfGpu]:
         traffic = self.device.pcie_traffic()
@@ -80,13 +80,17 @@ class GpuPoller:
 
     def slow(self) -> list[OfGpu]:
         values: list[OfGpu] = [PcieErrors(self.device.pcie_errors()), self.device.condition()]
-        if self._plan.users:
-            pids = self.device.processes()
-            values.append(Users(None) if pids is None else Users(tuple(pids), workloads_of(pids)))
+        values += self._users()
         if self._describe_again:
             self._describe_again = False
             values += self.describe()
         return values
+
+    def _users(self) -> list[OfGpu]:
+        if not self._plan.users:
+            return []
+        pids = self.device.processes()
+        return [Users(None) if pids is None else users_of(pids)]
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

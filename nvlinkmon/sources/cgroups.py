@@ -2,18 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from nvlinkmon.sources.readings import Workload
+from nvlinkmon.hardware.model import Workload
+from nvlinkmon.sources.readings import Users
 
 _SLURM_JOB = re.compile(r"slurm[^\n]*?/job_([0-9]+)\b")
 # The systemd cgroup driver spells the UID's dashes as underscores. A static pod's UID has none.
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})\b")
+_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 _CONFINED_BY = (
     *("container", "KUBERNETES_SERVICE_HOST", "NVIDIA_VISIBLE_DEVICES", "APPTAINER_CONTAINER"),
-    *("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"),
+    *_JOB_VARIABLES,
 )
 
 
@@ -31,9 +33,15 @@ def confined() -> bool:
     return marked or any(name in os.environ for name in _CONFINED_BY)
 
 
-def workloads_of(pids: Iterable[int]) -> tuple[Workload, ...]:
+def in_job() -> bool:
+    """Return whether this process is in a batch job, which may be shown only its own GPUs."""
+    in_cgroup = any(workload.slurm_job for workload in users_of([os.getpid()]).workloads)
+    return in_cgroup or any(name in os.environ for name in _JOB_VARIABLES)
+
+
+def users_of(pids: Sequence[int]) -> Users:
     found = []
     for pid in pids:
         with suppress(OSError):  # the process has ended, or is in another PID namespace
             found.append(workload_in(Path(f"/proc/{pid}/cgroup").read_text(errors="replace")))
-    return tuple(dict.fromkeys(filter(None, found)))
+    return Users(tuple(pids), tuple(dict.fromkeys(filter(None, found))), bool(pids and not found))

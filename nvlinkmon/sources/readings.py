@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nvlinkmon.hardware.model import Condition, Gpu, LinkStatus, PcieTraffic, Traffic, Xid
+from nvlinkmon.hardware.model import Condition, Gpu, LinkStatus, PcieTraffic, Traffic, Workload, Xid
 from nvlinkmon.hardware.xids import LoggedError
 
 HUNG = "its driver calls do not return"
@@ -67,17 +67,14 @@ class Xids:
     events: tuple[Xid, ...]
 
 
-class Workload(NamedTuple):
-    slurm_job: str | None
-    pod_uid: str | None
-
-
 @dataclass(frozen=True)
 class Users:
     """The processes that compute on a GPU, and the jobs and pods that they belong to."""
 
     pids: tuple[int, ...] | None
     workloads: tuple[Workload, ...] = ()
+    hidden: bool = False
+    """Whether /proc shows none of the processes, so that their jobs are unknown."""
 
 
 OfGpu = Gpu | LinkStatus | PcieTraffic | PcieErrors | Condition | Users

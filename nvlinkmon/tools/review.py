@@ -8,22 +8,21 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
-from nvlinkmon.common.text import timestamp
 from nvlinkmon.hardware.model import Condition, CounterKey, Gpu, LinkState, LinkStatus
 from nvlinkmon.health import catalogue
+from nvlinkmon.health.events import Event
 from nvlinkmon.health.judge import judge
 from nvlinkmon.health.observation import Observation, WorstMinute, rises
+from nvlinkmon.health.sightings import Sighting, combine
 from nvlinkmon.health.thresholds import Thresholds
 from nvlinkmon.health.verdict import End, Finding, NotJudged, Severity, Verdict
 from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, Lost, PcieErrors, Reading, Sample
 from nvlinkmon.tracker import Tracker
-from nvlinkmon.tracker.snapshot import Event, GpuState, Snapshot
+from nvlinkmon.tracker.snapshot import GpuState, Snapshot
 
 _TWO_READINGS = 0.5  # This span, in seconds, holds two readings of the states.
 _MOST_EVENTS = 1000
-_ERROR_CODES = (catalogue.LINK_ERRORS.code, catalogue.PCIE_ERRORS.code, catalogue.C2C_ERRORS.code)
 _OF_THE_WHOLE_SPAN = (catalogue.DRIVER_STALLED, catalogue.XID_FATAL, catalogue.SXID_FATAL)
 """The last verdict has all the evidence for these, so their earlier sightings add nothing."""
 
@@ -67,11 +66,6 @@ class _Totals:
         return isinstance(value, Gpu)
 
 
-class _Sighting(NamedTuple):
-    finding: Finding
-    wall: float
-
-
 class Review:
     """Its attributes are complete after `finish`."""
 
@@ -80,7 +74,7 @@ class Review:
         self._totals: dict[int, _Totals] = {}
         self._round: set[int] = set()
         self._rounds_to_judge = 0
-        self._sightings: dict[tuple[str, tuple[End, ...]], _Sighting] = {}
+        self._sightings: dict[tuple[str, tuple[End, ...]], Sighting] = {}
         self._not_judged: dict[NotJudged, None] = {}
         self._sampled: float | None = None
         self._stalled_at: float | None = None
@@ -118,29 +112,9 @@ class Review:
 
     def finish(self) -> None:
         self._close_run()
-        present = self.verdict.findings
-        past = [
-            sighting
-            for sighting in self._sightings.values()
-            if not any(_covers(finding, sighting.finding) for finding in present)
-        ]
-        earlier = [
-            sighting
-            for sighting in past
-            if not any(
-                _covers(other.finding, sighting.finding)
-                and not _covers(sighting.finding, other.finding)
-                for other in past
-            )
-        ]
-        kept = [
-            finding
-            for finding in present
-            if not any(_covers(sighting.finding, finding) for sighting in earlier)
-        ]
         self.verdict = replace(
             self.verdict,
-            findings=(*kept, *map(_dated, earlier)),
+            findings=combine(self.verdict.findings, map(_as_past, self._sightings.values())),
             not_judged=(*self.verdict.not_judged, *self._not_judged),
         )
 
@@ -212,7 +186,7 @@ class Review:
             key = (finding.code, finding.ends)
             known = self._sightings.get(key)
             if not known or _weight(finding) > _weight(known.finding):
-                self._sightings[key] = _Sighting(finding, self.wall or 0.0)
+                self._sightings[key] = Sighting(finding, self.wall or 0.0)
 
 
 def _weight(finding: Finding) -> tuple[bool, float]:
@@ -220,29 +194,8 @@ def _weight(finding: Finding) -> tuple[bool, float]:
     return finding.severity is Severity.FAIL, size
 
 
-def _covers(finding: Finding, other: Finding) -> bool:
-    """Return whether `finding` says all that `other` does."""
-    failed = finding.severity is Severity.FAIL
-    dropped = other.code == catalogue.LINK_DROPPED.code
-    went_on_to_fail = failed and dropped and finding.code not in _ERROR_CODES
-    return (
-        (finding.code == other.code or went_on_to_fail)
-        and (failed or other.severity is Severity.WARN)
-        and all(any(_contains(end, part) for end in finding.ends) for part in other.ends)
-    )
-
-
-def _contains(end: End, part: End) -> bool:
-    same = (end.gpu, end.pci_bus_id) == (part.gpu, part.pci_bus_id)
-    return same and end.link in (None, part.link)
-
-
-def _dated(sighting: _Sighting) -> Finding:
-    finding, time = sighting.finding, timestamp(sighting.wall)
-    if finding.code == catalogue.FABRIC_NOT_READY.code:  # It has joined since, as after a reset.
-        finding = replace(finding, severity=Severity.WARN)
-    return replace(
-        finding,
-        message=f"At {time}: {finding.message}",
-        evidence={**finding.evidence, "time": time},
-    )
+def _as_past(sighting: Sighting) -> Sighting:
+    if sighting.finding.code != catalogue.FABRIC_NOT_READY.code:
+        return sighting
+    # If it is not a present finding too, the GPU has joined since, as after a reset.
+    return sighting._replace(finding=replace(sighting.finding, severity=Severity.WARN))

@@ -1,10 +1,13 @@
 """Turns a finding of the health rules into an event when it first appears."""
 
-from nvlinkmon.health import catalogue
-from nvlinkmon.health.verdict import Finding
-from nvlinkmon.tracker.snapshot import Event, Level, Snapshot
+from collections.abc import Iterable
 
-_ALREADY_REPORTED = frozenset(
+from nvlinkmon.health import catalogue
+from nvlinkmon.health.events import Event, Level
+from nvlinkmon.health.verdict import Finding
+from nvlinkmon.tracker.snapshot import Snapshot
+
+ALREADY_REPORTED = frozenset(
     kind.code
     for kind in (
         catalogue.LINK_DOWN,
@@ -21,18 +24,18 @@ _ALREADY_REPORTED = frozenset(
 """The tracker reports these as events when they happen."""
 
 
-class NewFindings:
-    def __init__(self) -> None:
-        self._current: set[object] = set()
+def new_findings(wall: float, findings: Iterable[Finding], snapshot: Snapshot) -> list[Event]:
+    known = set(map(_key, snapshot.last_findings))
+    new = {
+        _key(finding): finding
+        for finding in findings
+        if finding.code not in ALREADY_REPORTED and _key(finding) not in known
+    }
+    return [_event(wall, finding, snapshot) for finding in new.values()]
 
-    def events(self, wall: float, snapshot: Snapshot) -> list[Event]:
-        findings = {
-            (finding.code, finding.severity, finding.ends): finding
-            for finding in snapshot.verdict().findings
-            if finding.code not in _ALREADY_REPORTED
-        }
-        before, self._current = self._current, set(findings)
-        return [_event(wall, findings[key], snapshot) for key in findings if key not in before]
+
+def _key(finding: Finding) -> object:
+    return finding.code, finding.severity, finding.ends
 
 
 def _event(wall: float, finding: Finding, snapshot: Snapshot) -> Event:
@@ -41,4 +44,5 @@ def _event(wall: float, finding: Finding, snapshot: Snapshot) -> Event:
     end = gpu_ends[0] if len(gpu_ends) == 1 or (gpu_ends and gpu_ends[0].link is not None) else None
     gpu = next((gpu for gpu in machine if end and gpu.uuid == end.uuid), None)
     level, link = Level(finding.severity.value), end.link if end else None
-    return Event(wall, level, finding.code, finding.message, gpu, link)
+    details = {"workloads": jobs} if (jobs := finding.evidence.get("workloads")) else {}
+    return Event(wall, level, finding.code, finding.message, gpu, link, details)

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from nvlinkmon.hardware.capacity import total_capacity
 from nvlinkmon.hardware.expected import (
@@ -13,10 +14,11 @@ from nvlinkmon.hardware.expected import (
     log_expectation,
     up_links,
 )
-from nvlinkmon.hardware.model import Condition, Gpu, Link, LinkState, LinkStatus, Traffic
+from nvlinkmon.hardware.model import Condition, Gpu, Link, LinkState, LinkStatus, Traffic, Workload
 from nvlinkmon.health import catalogue
 from nvlinkmon.health.doubts import doubt_about
 from nvlinkmon.health.errors import error_severity
+from nvlinkmon.health.events import Event, Level
 from nvlinkmon.health.host_links import HOST_LINK_NAMES, host_error_kind, host_error_warns
 from nvlinkmon.health.kinds import FindingKind
 from nvlinkmon.health.observation import asleep_under_load, name_rises, rises, with_states
@@ -25,7 +27,7 @@ from nvlinkmon.health.verdict import Severity
 from nvlinkmon.health.wiring import Wiring
 from nvlinkmon.sources.readings import Reading, Users
 from nvlinkmon.tracker.history import Burst, Statuses, Throttle
-from nvlinkmon.tracker.snapshot import Event, Flow, GpuReport, GpuState, Level, LinkSummary
+from nvlinkmon.tracker.snapshot import Flow, GpuReport, GpuState, LinkSummary
 from nvlinkmon.tracker.traffic import LinkTraffic, PcieTotals
 
 _Source = int | FindingKind
@@ -40,7 +42,7 @@ class GpuTrack:
         self.wiring = LinkSummary()
         self.pcie = PcieTotals()
         self.xids: Counter[int] = Counter()
-        self._limits = limits
+        self.limits = limits
         self._span = span
         self._up: dict[int, bool] = {}  # the last known state of each expected link
         self._ever_up: frozenset[int] = frozenset()
@@ -48,8 +50,14 @@ class GpuTrack:
         self._transitions: Counter[int] = Counter()
         self._errors: Throttle[_Source] = Throttle()
         self._has_joined = False
+        self._jobs: deque[tuple[Workload, ...]] = deque(maxlen=2)
         self._rejoining_since: float | None = None
         self.forget_readings()
+
+    @property
+    def jobs(self) -> tuple[Workload, ...]:
+        """The jobs of the last two readings, because a fault may end a job before we look."""
+        return tuple(dict.fromkeys(chain(*self._jobs)))
 
     def forget_readings(self) -> None:
         """Start again after a gap in the readings. No rate or rise may span the gap."""
@@ -63,6 +71,14 @@ class GpuTrack:
         self._asleep: frozenset[int] = frozenset()
         self._traffic_at_status: Traffic | None = None
         self._pcie_errors: deque[tuple[float, Mapping[str, int]]] = deque()
+
+    def forget_errors_before(self, time: float) -> None:
+        self._statuses.forget_before(time)
+        self._errors.reset()
+
+    def add_users(self, users: Users) -> None:
+        self.users = users
+        self._jobs.append(users.workloads)
 
     def describe(self, gpu: Gpu) -> None:
         """A link that is down no longer reports its speed or far end, so those are kept."""
@@ -91,7 +107,7 @@ class GpuTrack:
             recent = rises(kept[0].errors, status.errors)
             for (link, name), rise in rises(before.errors, status.errors).items():
                 seconds, minute = status.time - before.time, recent.get((link, name), 0)
-                severity = error_severity(name, rise, seconds, self._limits, minute)
+                severity = error_severity(name, rise, seconds, self.limits, minute)
                 if severity:
                     self._errors.add(link, name, rise, fatal=severity is Severity.FAIL)
         return judge_again, self._error_events(reading.wall, self._errors.due(reading.time))
@@ -117,7 +133,7 @@ class GpuTrack:
         recent = rises(kept[0][1], totals)
         for name, rise in latest.items():
             minute = recent.get(name, rise)
-            if rise and host_error_warns(name, minute, minute, self.condition, self._limits):
+            if rise and host_error_warns(name, minute, minute, self.condition, self.limits):
                 self._errors.add(host_error_kind(name), name, rise)
         return self._error_events(reading.wall, self._errors.due(reading.time))
 
@@ -152,9 +168,11 @@ class GpuTrack:
             if before is not None or (not now and up):  # A GPU without links gets one finding.
                 went_down = self._ever_up - up_links(gpu)
                 level = Level.WARN if doubt_about(gpu, expected, wiring, went_down) else Level.FAIL
-                events.append(
-                    self._link_event(wall, link, level, baseline, at_start=before is None)
-                )
+                event = self._link_event(wall, link, level, baseline, at_start=before is None)
+                # Links that are down after a gap in the readings may be training after a reset.
+                if before and level is Level.FAIL and len(self._statuses.kept) > 1:
+                    event = replace(event, details={**event.details, "dropped": True})
+                events.append(event)
         return events
 
     def flush(self, wall: float) -> list[Event]:
@@ -178,7 +196,7 @@ class GpuTrack:
             discarded=self.traffic.discarded,
         )
 
-    def state(self, time: float) -> GpuState:
+    def state(self, time: float, drops: Mapping[int, int], xids: Mapping[int, int]) -> GpuState:
         return GpuState(
             gpu=self.gpu,
             lost=self.lost,
@@ -195,6 +213,9 @@ class GpuTrack:
             users=self.users,
             stalled=self.stalled,
             asleep=self._asleep,
+            recent_drops=drops,
+            recent_xids=xids,
+            jobs=self.jobs,
         )
 
     def _note_sleepers(self) -> bool:

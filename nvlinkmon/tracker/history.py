@@ -31,6 +31,10 @@ class Statuses:
         if kept[0].time < start and _same(kept[0], kept[1]):
             kept[0] = kept[0]._replace(time=start)  # a long quiet time must not dilute a rate
 
+    def forget_before(self, time: float) -> None:
+        while len(self.kept) > 2 and self.kept[1].time <= time:
+            self.kept.popleft()
+
 
 def _same(a: LinkStatus, b: LinkStatus) -> bool:
     return a.states == b.states and a.errors == b.errors
@@ -65,6 +69,10 @@ class Throttle(Generic[_Source]):
                 self._reported[source] = (time, burst.fatal)
                 due.append((source, self._pending.pop(source)))
         return due
+
+    def reset(self) -> None:
+        """Report the next errors of every source at once."""
+        self._reported.clear()
 
     def flush(self) -> list[tuple[_Source, Burst]]:
         """Every burst that is held back, whether it is due or not."""

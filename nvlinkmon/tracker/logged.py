@@ -1,12 +1,12 @@
 """Remembers the kernel log's recent errors for the rules, and makes events of them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nvlinkmon.hardware.model import Gpu
 from nvlinkmon.hardware.xids import LoggedError, fold_errors, meaning
-from nvlinkmon.tracker.snapshot import Event, Level
+from nvlinkmon.health.events import Event, Level
 
 _MOST_ERRORS = 1000
 
@@ -28,6 +28,14 @@ class LoggedErrors:
         if known or len(self._kept) < _MOST_ERRORS * (1 + error.fatal):
             self._kept[key] = time, fold_errors([known[1], error])[0] if known else error
         return not known
+
+    def forget_before(self, time: float, covers: Callable[[str], bool]) -> None:
+        """`covers` chooses the devices by their bus ids."""
+        self._kept = {
+            key: (seen, error)
+            for key, (seen, error) in self._kept.items()
+            if seen > time or error.earlier or not covers(error.pci_bus_id)
+        }
 
     def recent(self, time: float) -> tuple[LoggedError, ...]:
         return tuple(error for seen, error in self._kept.values() if self._fresh(seen, time))

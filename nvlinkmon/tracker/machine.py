@@ -1,7 +1,8 @@
 """All that is remembered of the machine, and the events that its readings give."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from nvlinkmon.hardware.expected import fits
 from nvlinkmon.hardware.model import Condition, Gpu, LinkStatus, PcieTraffic
@@ -9,8 +10,12 @@ from nvlinkmon.hardware.xid_events import fatal_events
 from nvlinkmon.hardware.xids import LoggedError
 from nvlinkmon.health import catalogue
 from nvlinkmon.health.criteria import Criteria
-from nvlinkmon.health.thresholds import Thresholds
+from nvlinkmon.health.events import Event, Level
+from nvlinkmon.health.naming import mention_jobs
+from nvlinkmon.health.thresholds import Thresholds, just_started
+from nvlinkmon.health.verdict import End, Verdict
 from nvlinkmon.health.wiring import Wiring
+from nvlinkmon.memory.clearance import Clearance
 from nvlinkmon.sources.readings import (
     HUNG,
     DriverDown,
@@ -23,16 +28,19 @@ from nvlinkmon.sources.readings import (
     Users,
     Xids,
 )
-from nvlinkmon.tracker.findings import NewFindings
+from nvlinkmon.tracker.findings import ALREADY_REPORTED, new_findings
 from nvlinkmon.tracker.gpu import GpuTrack
+from nvlinkmon.tracker.incidents import Incidents
 from nvlinkmon.tracker.logged import LoggedErrors, logged_event
 from nvlinkmon.tracker.roster import Roster
-from nvlinkmon.tracker.snapshot import Event, GpuReport, Level, Snapshot
+from nvlinkmon.tracker.snapshot import GpuReport, Judgement, Snapshot
 from nvlinkmon.tracker.xids import count_xids
 
 _GONE = "the driver no longer lists it"
 _ROUND_SECONDS = 0.5
 """The time to read every GPU once. An earlier verdict would blame each for a shared fault."""
+_REJUDGE_SECONDS = 5.0
+"""Some findings end with time alone, so the verdict is renewed this often while there are any."""
 
 
 class Tracker:
@@ -53,9 +61,10 @@ class Tracker:
         self._driver: DriverUp | None = None
         self._problem: str | None = "the driver has not been opened yet."
         self._problem_reported = False
-        self._roster = Roster(lambda gpu: GpuTrack(gpu, limits, span))
+        self._roster = Roster(lambda gpu: GpuTrack(gpu, self._limits, span))
         self._logged = LoggedErrors(log_span)
-        self._findings = NewFindings()
+        self._incidents = Incidents()
+        self.judgement = Judgement(0.0, Verdict(conclusive=False))
         self._changed = self._just_opened = False
         self._judge_at = math.inf
         self._time = self._wall = self._interval = 0.0
@@ -64,6 +73,41 @@ class Tracker:
 
     def take(self, reading: Reading) -> list[Event]:
         self._time, self._wall = reading.time, reading.wall
+        events = self._take(reading)
+        return events and [self._with_jobs(event) for event in events]
+
+    def recall(self, events: Iterable[Event]) -> None:
+        """Take the events of an earlier run, so that a restart hides no flapping and no storm."""
+        for event in events:
+            self._incidents.add(event)
+
+    def clear(self, clearance: Clearance) -> list[Event]:
+        """Forget the evidence that the clearance covers. A fault that is still there stays."""
+        self._incidents.clear(clearance)
+        self.forget_errors(clearance)
+        verdict = self.judgement.verdict
+        kept = (
+            finding
+            for finding in verdict.findings
+            if not any(clearance.covers(end.pci_bus_id) for end in finding.ends or [End()])
+        )
+        self.judgement = self.judgement._replace(verdict=replace(verdict, findings=tuple(kept)))
+        return self._judge(self._wall)
+
+    def forget_errors(self, clearance: Clearance) -> None:
+        time = self._time - (self._wall - clearance.wall)
+        self._logged.forget_before(time, clearance.covers)
+        for track in self._roster.all():
+            if clearance.covers(track.gpu.pci_bus_id):
+                track.forget_errors_before(time)
+
+    def set_criteria(self, criteria: Criteria) -> None:
+        self._baseline, self._limits = tuple(criteria.baseline), criteria.limits
+        for track in self._roster.all():
+            track.limits = criteria.limits
+        self._changed = True
+
+    def _take(self, reading: Reading) -> list[Event]:
         value = reading.value
         if isinstance(value, Sample):
             return self._sample(reading, value)
@@ -72,11 +116,11 @@ class Tracker:
         if isinstance(value, DriverDown):
             return self._driver_down(reading.wall, value)
         if isinstance(value, Lost):
-            return self._lost(reading.wall, value)
+            return self._lost(reading.wall, value) + self._judge(reading.wall)
         if isinstance(value, Xids):
             for error in fatal_events(value.events, self._watched()):
                 self._logged.add(reading.time, error)
-            return count_xids(reading.wall, value, self._roster.listed)
+            return self._noted(count_xids(reading.wall, value, self._roster.listed))
         if isinstance(value, LoggedError):
             return self._take_logged(reading, value)
         if isinstance(value, Gap):
@@ -90,6 +134,7 @@ class Tracker:
 
     def flush(self) -> list[Event]:
         """The events for errors that the throttle still holds back. Call it when a run ends."""
+        self._judge(self._wall)
         return [event for track in self._roster.all() for event in track.flush(self._wall)]
 
     @property
@@ -107,10 +152,14 @@ class Tracker:
             for track in self._roster.all()
             if not self._problem or (track.lost and not track.stalled)
         ]
+        drops, xids = self._incidents.drops, self._incidents.xids
         return Snapshot(
             up=not self.problem,
             driver=driver.version if driver else None,
-            gpus=tuple(track.state(self._time) for track in tracks),
+            gpus=tuple(
+                track.state(self._time, drops(self._wall, track.gpu), xids(self._wall, track.gpu))
+                for track in tracks
+            ),
             others=driver.others if driver else (),
             switch_xids=dict(self._logged.switch_counts),
             sampled_at=self._sampled[0],
@@ -120,6 +169,8 @@ class Tracker:
             criteria=Criteria(self._baseline if not self._problem else (), self._limits),
             logged=self._logged.recent(self._time),
             forbidden=driver.forbidden if driver else (),
+            driver_open=not self._problem,
+            last_findings=self.judgement.verdict.findings,
         )
 
     def _watched(self) -> list[Gpu]:
@@ -128,11 +179,18 @@ class Tracker:
     def _take_logged(self, reading: Reading, error: LoggedError) -> list[Event]:
         new = self._logged.add(reading.time, error)
         if new and error.fatal:  # The victims' lines follow within moments.
-            self._judge_at = min(self._judge_at, reading.time + _ROUND_SECONDS)
+            self._judge_soon()
+        for gpu in self._watched() if not (error.switch or error.earlier) else ():
+            if gpu.pci_bus_id == error.pci_bus_id:
+                self._incidents.add_logged_xid(reading.wall, gpu, error.code, error.count)
+                self._judge_soon()
         if not error.pci_bus_id:  # It only says what was not read of the log.
             return []
         # NVML has an event for each repeat of an Xid.
-        return [logged_event(reading.wall, error, self._watched())] if new or error.switch else []
+        events = [logged_event(reading.wall, error, self._watched())] if new or error.switch else []
+        if new and error.fatal and self._problem:  # No sample will come to have it judged.
+            events += self._judge(reading.wall)
+        return events
 
     def _sample(self, reading: Reading, sample: Sample) -> list[Event]:
         self._samples += 1
@@ -161,17 +219,17 @@ class Tracker:
         elif isinstance(value, LinkStatus):
             changed, status_events = track.add_status(reading, value)
             self._changed |= changed
-            events += status_events
+            events += self._noted(status_events)
             if long_interval and self._changed:
                 events += self._rewire(reading.wall)
         elif isinstance(value, PcieTraffic):
             track.pcie.add(reading.time, value)
         elif isinstance(value, PcieErrors):
-            events += track.add_pcie_errors(reading, value.totals)
+            events += self._noted(track.add_pcie_errors(reading, value.totals))
         elif isinstance(value, Condition):
             self._changed |= track.add_condition(reading.time, value)
         elif isinstance(value, Users):
-            track.users = value
+            track.add_users(value)
         return events
 
     def _described(self, track: GpuTrack, wall: float, gpu: Gpu) -> list[Event]:
@@ -186,7 +244,7 @@ class Tracker:
     def _rewire(self, wall: float) -> list[Event]:
         """Update every GPU after a change of links: a GPU's expected links depend on the rest."""
         self._changed = False
-        self._judge_at = min(self._judge_at, self._time + _ROUND_SECONDS)
+        self._judge_soon()
         others = self._driver.others if self._driver else ()
         machine = [*(track.gpu for track in self._roster.all()), *others]
         baseline = self._baseline if fits(self._baseline, machine) else ()
@@ -195,11 +253,40 @@ class Tracker:
         # A GPU that is gone may have left its index to another, which then takes its place here.
         gone = (track.gpu for track in self._roster.gone)
         wiring = Wiring([*gone, *self._watched(), *others], baseline, conditions)
-        return [event for track in answering for event in track.rewire(wall, wiring, baseline)]
+        events = [event for track in answering for event in track.rewire(wall, wiring, baseline)]
+        return self._noted(events)
 
     def _judge(self, wall: float) -> list[Event]:
-        self._judge_at = math.inf
-        return self._findings.events(wall, self.snapshot())
+        snapshot = self.snapshot()
+        verdict = snapshot.verdict()
+        self.judgement = Judgement(
+            wall,
+            replace(verdict, conclusive=verdict.conclusive and snapshot.settled),
+            any(just_started(gpu.condition.uptime_seconds) for gpu in snapshot.gpus),
+        )
+        if self._judge_at <= self._time:
+            self._judge_at = math.inf
+        if verdict.findings:
+            self._judge_at = min(self._judge_at, self._time + _REJUDGE_SECONDS)
+        return new_findings(wall, verdict.findings, snapshot)
+
+    def _judge_soon(self) -> None:
+        self._judge_at = min(self._judge_at, self._time + _ROUND_SECONDS)
+
+    def _noted(self, events: list[Event]) -> list[Event]:
+        for event in events:
+            self._incidents.add(event)
+            self._judge_soon()
+        return events
+
+    def _with_jobs(self, event: Event) -> Event:
+        """Name the jobs that a fault may have hurt. A switch serves every GPU."""
+        if event.level is Level.INFO or event.code not in {*ALREADY_REPORTED, "xid", "sxid"}:
+            return event
+        uuid = event.gpu.uuid if event.gpu else None
+        tracks = [track for track in self._roster.all() if uuid in (None, track.gpu.uuid)]
+        message, jobs = mention_jobs(event.message, (job for t in tracks for job in t.jobs))
+        return replace(event, message=message, details={**event.details, **jobs})
 
     def _driver_up(self, wall: float, driver: DriverUp) -> list[Event]:
         self._roster.reopen(driver)
@@ -221,8 +308,8 @@ class Tracker:
             return []
         self._problem, self._problem_reported = down.reason, True
         if down.released:
-            return [Event(wall, Level.INFO, "driver_released", down.reason)]
-        return [Event(wall, Level.FAIL, "driver_down", down.reason)]
+            return [Event(wall, Level.INFO, "driver_released", down.reason), *self._judge(wall)]
+        return [Event(wall, Level.FAIL, "driver_down", down.reason), *self._judge(wall)]
 
     def _lost(self, wall: float, lost: Lost) -> list[Event]:
         listed = self._roster.listed

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from typing import NamedTuple
 
-from nvlinkmon.hardware.model import Condition, CounterKey, Gpu, Link, LinkStatus, Traffic
+from nvlinkmon.hardware.model import Condition, CounterKey, Gpu, Link, LinkStatus, Traffic, Workload
 from nvlinkmon.hardware.xids import LoggedError
 from nvlinkmon.health.criteria import Criteria
 from nvlinkmon.health.judge import judge, judge_log_alone
+from nvlinkmon.health.naming import with_jobs, workloads_in
 from nvlinkmon.health.observation import Observation, observe
-from nvlinkmon.health.verdict import Verdict
+from nvlinkmon.health.sightings import covers
+from nvlinkmon.health.verdict import Finding, Severity, Verdict
 from nvlinkmon.sources.readings import Users
 
 
@@ -19,23 +20,6 @@ class Flow(NamedTuple):
 
     tx: float | None = None
     rx: float | None = None
-
-
-class Level(str, Enum):
-    INFO = "info"
-    WARN = "warn"
-    FAIL = "fail"
-
-
-@dataclass(frozen=True)
-class Event:
-    wall: float
-    level: Level
-    code: str
-    message: str
-    gpu: Gpu | None = None
-    link: int | None = None
-    details: Mapping[str, object] = field(default_factory=dict)
 
 
 class LinkSummary(NamedTuple):
@@ -97,6 +81,9 @@ class GpuState:
     """Whether `lost` is a stall of the whole driver, so that nothing is known of this GPU."""
     asleep: frozenset[int] = frozenset()
     """The links that sleep while their parallel links carry traffic."""
+    recent_drops: Mapping[int, int] = field(default_factory=dict)
+    recent_xids: Mapping[int, int] = field(default_factory=dict)
+    jobs: tuple[Workload, ...] = ()
 
     def observation(self) -> Observation:
         if self.stalled:
@@ -105,7 +92,22 @@ class GpuState:
             return Observation(self.gpu, self.lost)
         seen = observe(self.gpu, self.statuses, self.pcie_errors, self.condition)
         # A link that dropped stays a finding for as long as it is down.
-        return replace(seen, dropped=seen.dropped | (self.ever_up & seen.down), asleep=self.asleep)
+        return replace(
+            seen,
+            dropped=seen.dropped | (self.ever_up & seen.down),
+            asleep=self.asleep,
+            drops=self.recent_drops,
+            xids=self.recent_xids,
+        )
+
+
+class Judgement(NamedTuple):
+    """A verdict from a moment at which every GPU had been read."""
+
+    wall: float
+    verdict: Verdict
+    starting: bool = False
+    """Whether the machine or its fabric has just started, so that links may still be training."""
 
 
 @dataclass(frozen=True)
@@ -126,9 +128,42 @@ class Snapshot:
     logged: tuple[LoggedError, ...] = ()
     forbidden: tuple[int, ...] = ()
     """The indices of the GPUs that this process may not open."""
+    driver_open: bool = True
+    last_findings: tuple[Finding, ...] = ()
+    """The findings of the tracker's last judgement."""
+
+    @property
+    def settled(self) -> bool:
+        """Whether every GPU is either lost or has enough readings to be judged."""
+        return self.driver_open and all(
+            len(gpu.statuses) > 1 or (gpu.lost and not gpu.stalled) for gpu in self.gpus
+        )
 
     def verdict(self) -> Verdict:
-        if not self.gpus:
+        """A failure does not end while it cannot be judged, as when the driver is released."""
+        verdict = self._judge()
+        findings = [self._with_jobs(finding) for finding in verdict.findings]
+        if not self.settled:
+            findings += [
+                held
+                for held in self.last_findings
+                if held.severity is Severity.FAIL
+                and not any(covers(finding, held) for finding in findings)
+            ]
+        return replace(verdict, findings=tuple(findings))
+
+    def _judge(self) -> Verdict:
+        # While the driver is closed, only the lost GPUs are listed, and their findings are held.
+        if not self.gpus or (self.last_findings and not self.driver_open):
             return Verdict() if self.samples else judge_log_alone(self.logged)
         observations = [gpu.observation() for gpu in self.gpus]
         return judge(observations, self.criteria, others=self.others, logged=self.logged)
+
+    def _with_jobs(self, finding: Finding) -> Finding:
+        """A finding keeps the jobs that it began under, or each new job would be a new alert."""
+        for last in self.last_findings:
+            if (last.code, last.ends) == (finding.code, finding.ends):
+                return with_jobs(finding, workloads_in(last))
+        uuids = {end.uuid for end in finding.ends}
+        hurt = (gpu for gpu in self.gpus if gpu.gpu.uuid in uuids or not any(uuids))
+        return with_jobs(finding, (job for gpu in hurt for job in gpu.jobs))

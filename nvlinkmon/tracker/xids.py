@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from nvlinkmon.hardware.model import Xid
 from nvlinkmon.hardware.xid_events import fatal_events
 from nvlinkmon.hardware.xids import LINK_XIDS, meaning
+from nvlinkmon.health.events import Event, Level
 from nvlinkmon.sources.readings import Xids
 from nvlinkmon.tracker.gpu import GpuTrack
-from nvlinkmon.tracker.snapshot import Event, Level
 
 
 def count_xids(wall: float, xids: Xids, tracks: Mapping[int, GpuTrack]) -> list[Event]:

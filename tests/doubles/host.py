@@ -27,6 +27,8 @@ class Host:
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
         # Each of NumPy's idle threads would spin for a moment, in every process that starts.
         self.env["OPENBLAS_NUM_THREADS"] = "1"
+        # A test must never write its made-up faults into this computer's own memory.
+        self.env["NVLINKMON_STATE_DIR"] = os.devnull
         self._started = []
 
     def run(self, *args, env=None, timeout=120, **options):

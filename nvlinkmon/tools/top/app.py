@@ -15,13 +15,14 @@ from nvlinkmon.config import Settings
 from nvlinkmon.daemon.feed import open_feed
 from nvlinkmon.daemon.monitor import Listeners, Monitor
 from nvlinkmon.hardware.baseline import baseline_gpus
+from nvlinkmon.health.events import Event
 from nvlinkmon.sampler import Control, SamplingPlan
 from nvlinkmon.sampler.control import Call
 from nvlinkmon.tools.top.keyboard import Key, Keyboard
 from nvlinkmon.tools.top.screen import Screen
 from nvlinkmon.tools.top.view import View
 from nvlinkmon.tracker import Tracker
-from nvlinkmon.tracker.snapshot import Event, RateReport
+from nvlinkmon.tracker.snapshot import RateReport
 
 _POLL_SECONDS = 0.1
 _SLOW_SECONDS = 2.0

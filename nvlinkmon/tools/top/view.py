@@ -4,8 +4,9 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from pathlib import Path
 
+from nvlinkmon.health.events import Event
 from nvlinkmon.health.verdict import Verdict
-from nvlinkmon.tracker.snapshot import Event, Flow, GpuReport, RateReport, Snapshot
+from nvlinkmon.tracker.snapshot import Flow, GpuReport, RateReport, Snapshot
 
 _HISTORY = 240
 _EVENTS = 100

@@ -80,7 +80,8 @@ def test_a_dead_gpu_fails_the_machine_while_the_driver_does_not_open(sim, tmp_pa
     assert sim.monitor.snapshot().verdict().outcome == "unknown"
     log.write_text("NVRM: Xid (PCI:0000:1a:00): 79, GPU has fallen off the bus.\n")
     sim.run(6)
-    assert [(event.code, event.level.value) for event in sim.events][1:] == [("xid", "fail")]
+    events = [(event.code, event.level.value) for event in sim.events]
+    assert events[1:] == [("xid", "fail"), ("xid_fatal", "fail")]
     assert sim.monitor.snapshot().verdict().outcome == "fail"
 
 

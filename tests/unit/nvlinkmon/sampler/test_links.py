@@ -16,7 +16,8 @@ def test_a_flapping_link_gives_an_event_and_a_transition_for_each_change(sim):
         assert metrics.value("nvlink_link_up", gpu=1, link=7) == (state == "active")
         assert metrics.all("nvlink_link_info", gpu=1, link=7, remote_type="switch")
     events = [(event.code, event.gpu.index, event.link) for event in sim.events]
-    assert events == [("link_down", 1, 7), ("link_up", 1, 7)] * 2
+    down, up, flapping = ((code, 1, 7) for code in ("link_down", "link_up", "link_flapping"))
+    assert events == [down, up, down, flapping, up]
     assert sum(series.value for series in metrics.all("nvlink_link_transitions_total")) == 4
 
 

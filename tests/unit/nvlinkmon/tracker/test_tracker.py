@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from nvlinkmon.daemon.monitor import Listeners, Monitor
-from nvlinkmon.hardware.model import Gpu, LinkState, LinkStatus, Traffic
+from nvlinkmon.hardware.model import Gpu, LinkState, LinkStatus, Traffic, Workload
 from nvlinkmon.outputs.metrics import Exposition
 from nvlinkmon.sources.demo import DemoDevice
-from nvlinkmon.sources.readings import DriverUp, Lost, Reading, Sample, Users, Workload
+from nvlinkmon.sources.readings import DriverUp, Lost, Reading, Sample, Users
 from nvlinkmon.tracker import Tracker
 from tests.e2e.daemon import Metrics
 from tests.unit.made_machines import all_ports, mesh, switched, with_state

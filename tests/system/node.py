@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -95,7 +94,8 @@ class Node:
     def install_service(self, commit=None):
         """Install as a user does from a checkout, which stays in /root/nvlinkmon."""
         self.copy_checkout(commit=commit)
-        self.sh("/root/nvlinkmon/install-deps.sh --service", network=True, timeout=800)
+        done = self.run("/root/nvlinkmon/install-deps.sh", "--service", network=True, timeout=800)
+        assert done.returncode == 0, done.stderr + self.journal("-u", "nvlinkmon")
 
     def journal(self, *matches):
         return self.run("journalctl", "--output=cat", "--quiet", *matches).stdout
@@ -138,11 +138,8 @@ class Node:
         self.sh("ldconfig")
 
     def _cut_power(self):
-        if self._systemd and self._unshare.poll() is None:
-            os.kill(self._systemd, signal.SIGKILL)  # The kernel ends all the others with it.
-        elif self._unshare:
-            self._unshare.kill()
         if self._unshare:
+            self._unshare.kill()  # systemd dies with it, and all the others with systemd.
             self._unshare.wait()
             wait_until(lambda: "populated 0" in (self._cgroup / "cgroup.events").read_text())
         self._unshare = self._systemd = None

@@ -7,7 +7,14 @@ code never changes its spelling.
 
 from nvlinkmon.health import criteria, thresholds
 from nvlinkmon.health.kinds import Explains, FindingKind, Origin
-from nvlinkmon.health.steps import REPAIR, REPAIR_AFTER_BURN, REPAIR_GPU, REPAIR_SWITCH, Step
+from nvlinkmon.health.steps import (
+    REPAIR,
+    REPAIR_AFTER_BURN,
+    REPAIR_GPU,
+    REPAIR_SWITCH,
+    TAKE_OUT,
+    Step,
+)
 from nvlinkmon.health.verdict import Severity
 
 # GPUs that are gone

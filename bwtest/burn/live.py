@@ -3,13 +3,13 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from nvlinkmon.common.log import log
+from nvlinkmon.common.log import Terminal, log
 
 _REDRAW_SECONDS = 0.25
 _UPDATES_PER_BURN = 10
@@ -23,18 +23,8 @@ def live_progress(render: Callable[[], str], seconds: float) -> Iterator[Callabl
         gap = min(max(seconds / _UPDATES_PER_BURN, _SHORTEST_GAP), _LONGEST_GAP)
         yield _every(gap, lambda: log(render()))
         return
-    live = Live(console=Console(stderr=True), transient=True, auto_refresh=False)
-
-    def redraw() -> None:
-        with suppress(OSError):  # a closed terminal must not end the burn
-            live.update(Text(render()), refresh=True)
-
-    live.start()
-    try:
-        yield _every(_REDRAW_SECONDS, redraw)
-    finally:
-        with suppress(OSError):
-            live.stop()
+    with Live(console=Console(file=Terminal()), transient=True, auto_refresh=False) as live:
+        yield _every(_REDRAW_SECONDS, lambda: live.update(Text(render()), refresh=True))
 
 
 def _every(seconds: float, action: Callable[[], None]) -> Callable[[], None]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nvlinkmon.common.log import log
+from nvlinkmon.common.log import Terminal, log
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -19,7 +19,7 @@ def show_progress(windows: int) -> Iterator[Callable[[int], None]]:
     from rich.console import Console  # it is slow to import, and only terminals need it
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+    with Progress(console=Console(file=Terminal()), transient=True, refresh_per_second=4) as bar:
         task = bar.add_task("Copying", total=windows)
         yield lambda count: bar.advance(task, count)
 

@@ -20,7 +20,7 @@ def epilog(
         str(UsageError.exit_code): "a wrong option or input file",
         str(UnavailableError.exit_code): unavailable,
         str(EXIT_BUG): "a bug in this program",
-        "130, 143": "interrupted by Ctrl-C or SIGTERM" if interruptible else None,
+        "130, 143": "interrupted by Ctrl-C or SIGTERM (129: SIGHUP)" if interruptible else None,
     }
     statuses = [f"{status:8}  {meaning}" for status, meaning in meanings.items() if meaning]
     sections = {"Examples:": examples, "Exit status:": statuses}

@@ -1,5 +1,6 @@
 """Messages on stderr: those that people always see, and those that `--debug` adds."""
 
+import io
 import logging
 import os
 import sys
@@ -17,8 +18,25 @@ debug = _logger.debug
 
 def log(message: str) -> None:
     """Write a line. A dead stderr changes neither the run nor its exit code."""
+    _write(f"{message}\n")
+
+
+class Terminal(io.StringIO):
+    """Stderr, for a progress display. Like `log`, it outlives the terminal."""
+
+    encoding = sys.stderr.encoding if sys.stderr else "utf-8"  # Rich draws in ASCII where it must
+
+    def write(self, text: str) -> int:
+        _write(text)
+        return len(text)
+
+    def isatty(self) -> bool:
+        return os.isatty(sys.stderr.fileno())
+
+
+def _write(text: str) -> None:
     with suppress(OSError), open(sys.stderr.fileno(), "wb", closefd=False) as stderr:
-        stderr.write(f"{message}\n".encode(errors="backslashreplace"))
+        stderr.write(text.encode(errors="backslashreplace"))
 
 
 def enable_debug() -> None:

@@ -1,10 +1,11 @@
-"""How a command answers Ctrl-C and SIGTERM. Its exit status is 128 plus the signal's number."""
+"""How a command answers Ctrl-C, SIGTERM and SIGHUP. It exits with 128 plus the signal's number."""
 
 import signal
 from collections.abc import Callable
 from functools import partial
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_UNDER_NOHUP = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *(() if _UNDER_NOHUP else (signal.SIGHUP,)))
 
 
 def on_signals(actions: dict[signal.Signals, Callable[[], None]]) -> None:
@@ -28,7 +29,7 @@ class Interruption:
 
     def __init__(self) -> None:
         self.exit_code = 0
-        """130 or 143 after a signal, and 0 until then."""
+        """129, 130 or 143 after a signal, and 0 until then."""
 
     def listen(self) -> None:
         """Note signals from now on."""

@@ -73,7 +73,7 @@ class Worker:
     """Runs `function(argument, parent)` in a new interpreter. Both must be picklable.
 
     The function reports with `parent.send`, and hears `Worker.send` with `parent.poll` and
-    `parent.recv`. It gets no Ctrl-C or SIGTERM, and dies with the thread that started it.
+    `parent.recv`. It gets no stop signal, and dies with the thread that started it.
     """
 
     def __init__(

@@ -67,6 +67,8 @@ class Watch:
                 raise
             take(Reading(time.monotonic(), time.time(), None, DriverDown(str(error))))
         finally:
+            if self.interrupted:  # A terminal that closes sends two: the shell's and the kernel's.
+                handlers[signal.SIGHUP] = signal.SIG_IGN
             for number, handler in handlers.items():
                 signal.signal(number, handler)
         with lock:

@@ -86,16 +86,18 @@ def test_the_other_ranks_end_the_job_when_rank_0_hangs():
     assert "rank 0 on node0 has not answered for 5 s" in stderr
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("rank", [0, 1])
-def test_a_signal_to_any_rank_keeps_what_had_finished(rank):
+def test_a_signal_to_any_rank_keeps_what_had_finished(rank, number):
     with rack() as cluster:
         cluster.set_way((1, 0), (0, 0), delay_us=10**9)
         job = copying(cluster, "--mpi", "matrix", *QUICK, "-f", "json")
         wait_until(lambda: cluster.nodes[1].cuda.copy.calls > 3, 100)
-        os.kill(rank_of(cluster.nodes[rank]), signal.SIGTERM)
+        os.kill(rank_of(cluster.nodes[rank]), number)
         stdout, _ = job.communicate(timeout=100)
     document = json.loads(stdout)
-    assert (job.returncode, document["complete"], [*by_ranks(document)]) == (143, False, [(0, 1)])
+    assert job.returncode == 128 + number
+    assert (document["complete"], [*by_ranks(document)]) == (False, [(0, 1)])
 
 
 def test_a_worker_that_dies_while_idle_is_named_when_its_turn_comes():

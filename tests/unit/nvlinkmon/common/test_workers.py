@@ -67,6 +67,7 @@ def test_a_signal_to_the_whole_job_is_left_to_the_parent():
         assert worker.receive(WAIT) == 2
         os.kill(worker.pid, signal.SIGTERM)
         os.kill(worker.pid, signal.SIGINT)
+        os.kill(worker.pid, signal.SIGHUP)
         worker.send(3)
         assert worker.receive(WAIT) == Returned(6)
 

@@ -1,5 +1,6 @@
 """A whole burn: survey, plan, supervise, judge and report."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -10,6 +11,7 @@ from bwtest.burn.live import live_progress
 from bwtest.burn.model import BurnSettings
 from bwtest.burn.plan import plan_burn
 from bwtest.burn.record import BurnRecord
+from bwtest.burn.remember import remembered
 from bwtest.burn.supervisor import Supervisor
 from bwtest.burn.verdict import BurnStatus, BurnVerdict, judge_burn, refused_burn
 from nvlinkmon.common.delivery import Delivery, Renderer
@@ -21,6 +23,7 @@ from nvlinkmon.common.signals import Interruption
 from nvlinkmon.hardware.selection import Selector
 from nvlinkmon.hardware.xids import LoggedError, fold_errors
 from nvlinkmon.health.criteria import Criteria
+from nvlinkmon.memory.recall import Recall
 from nvlinkmon.sources.kernel_log import KernelLog
 
 
@@ -42,6 +45,7 @@ def run_burn(
     selectors: Sequence[Selector],
     settings: BurnSettings,
     criteria: Criteria,
+    recall: Recall,
     delivery: Delivery,
     remarks: Remarks = NO_REMARKS,
     save: Path | None = None,
@@ -50,7 +54,7 @@ def run_burn(
     """Return the exit status. The file `save` is written even if there is no text to show."""
     interruption = Interruption()
     interruption.listen()
-    driver = None
+    driver, started = None, time.time()
     logged: list[LoggedError] = []
 
     def read_log() -> None:
@@ -87,6 +91,7 @@ def run_burn(
             logged=[*logged, *supervisor.xids],
             stalled_seconds=supervisor.stalled_seconds,
         )
+        verdict = remembered(verdict, recall, settings, survey.inventory.gpus, started)
         error = survey.inventory.select(selectors).error_to_report
         burnt_or_skipped = any(record.start or record.skipped for record in records)
         has_text = bool(verdict.findings) or (burnt_or_skipped and not error)

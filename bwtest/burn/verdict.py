@@ -23,6 +23,7 @@ from nvlinkmon.health.causes import fold
 from nvlinkmon.health.criteria import Criteria
 from nvlinkmon.health.judge import Omissions, fitted_to, judge, judge_log_alone
 from nvlinkmon.health.observation import Observation
+from nvlinkmon.health.steps import after_burn
 from nvlinkmon.health.verdict import Finding, NotJudged, Severity, Verdict
 from nvlinkmon.health.wiring import wiring_of
 
@@ -57,6 +58,7 @@ def judge_burn(
 ) -> BurnVerdict:
     health = _health(records, inventory, criteria, logged, stalled_seconds)
     findings = fitted_to(inventory.gpus, (*load_findings(records, settings), *health.findings))
+    findings = tuple(replace(found, action=after_burn(found.action)) for found in findings)
     confirm_hops(records)
     outcomes = tuple(_outcome(record, findings, settings, interrupted) for record in records)
     omissions = Omissions()

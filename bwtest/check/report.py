@@ -20,6 +20,7 @@ from nvlinkmon.common.text import counted, gigabytes, name_gpus, printable, time
 from nvlinkmon.hardware.model import CounterKey, Gpu
 from nvlinkmon.health.criteria import SavedSpeed
 from nvlinkmon.health.document import JudgedGpu
+from nvlinkmon.health.naming import headline
 from nvlinkmon.health.verdict import Verdict
 
 _LARGEST_FILE = 16 * 2**20
@@ -53,6 +54,8 @@ class CheckReport:
     """Whether the driver was not answering when the check ended."""
     bug: bool = False
     """Whether some copies ended in an error that only a bug of ours should cause."""
+    others: tuple[Gpu, ...] = ()
+    """The machine's GPUs that were not judged."""
 
     @property
     def exit_code(self) -> int:
@@ -84,8 +87,8 @@ class CheckReport:
     def as_json(self, remarks: Remarks = NO_REMARKS) -> str:
         return self.document(remarks).as_json()
 
-    def as_text(self, remarks: Remarks = NO_REMARKS) -> str:
-        lines = []
+    def as_text(self, remarks: Remarks = NO_REMARKS, *, with_headline: bool = False) -> str:
+        lines = [headline(self.verdict)] if with_headline else []
         if self.gpus:
             gpus = name_gpus([gpu.index for gpu in self.gpus])
             lines.append(f"{self.host}: {gpus} of {self.machine_kind}, in {self.seconds:.1f} s")

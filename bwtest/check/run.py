@@ -96,4 +96,5 @@ def run_check(request: CheckRequest) -> CheckReport:
         error_totals={index: each[-1].status.errors for index, each in evidence.readings.items()},
         busy=frozenset(index for index, entry in entries.items() if entry.busy),
         stalled=target.stall.lasting,
+        others=tuple(evidence.inventory.others),
     )

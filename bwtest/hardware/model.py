@@ -22,6 +22,9 @@ class CopyPath(str, Enum):
     """From GPU to GPU over the NVLinks that join each to a CPU, as on POWER9."""
 
 
+OVER_NVLINK = (CopyPath.NVLINK, CopyPath.CPU)
+
+
 class PathEvidence(str, Enum):
     """What a result's path rests on, from the strongest to the weakest."""
 

@@ -1,5 +1,6 @@
 """The `nvlinkmon` command."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,8 +20,9 @@ _EPILOG = epilog(
     "nvlinkmon --once -v           # one report, with a line for each link",
     "nvlinkmon -q --listen :9846   # serve metrics, and log only the events",
     "nvlinkmon health              # give a verdict",
+    "nvlinkmon status              # show the service's standing verdict",
     done="done, or stopped by Ctrl-C or SIGTERM, whatever state the links are in",
-    failed="`health` or `baseline` found a hardware failure",
+    failed="`health`, `status` or `baseline` found a hardware failure",
     interruptible=False,
 )
 
@@ -112,7 +114,8 @@ def _monitor(
         command.refuse_options_before_subcommand(context)
         return
     flags = {name: context.params[name] for name in command.given_options(context)}
-    settings = load_settings(flags | {"config": None, "save": None}, config)
+    load = partial(load_settings, flags | {"config": None, "save": None}, config)
+    settings = load()
     if save:
         _check_save(save, settings, config_path(config))
     if is_named_json(settings.output) and settings.format is not Format.JSON:
@@ -123,7 +126,7 @@ def _monitor(
 
     from nvlinkmon.daemon.service import Service
 
-    Service(settings, save).run()
+    Service(settings, load, save).run()
 
 
 def _check_save(save: Path, settings: Settings, config: Path | None) -> None:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 _LONGEST_STEP = 1.0
 
@@ -34,6 +36,13 @@ SYSTEM_CLOCK = Clock()
 def uptime() -> float:
     """Return the seconds since the machine booted."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def boot_id() -> str | None:
+    """Return the name that the kernel gave this boot."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return None
 
 
 class AwakeTimer:

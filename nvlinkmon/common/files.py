@@ -44,7 +44,7 @@ def check_replaceable(path: Path) -> None:
         if path.is_file() or path.is_dir():
             path.open("ab").close()
         if not _is_stream(path):
-            with _draft_of(path) as (draft, _):
+            with draft_of(path) as (draft, _):
                 draft.touch()
 
 
@@ -55,7 +55,7 @@ def replace_file(path: Path, content: str | bytes) -> None:
             with path.open("ab") as stream:
                 stream.write(data)
             return
-        with _draft_of(path) as (draft, target):
+        with draft_of(path) as (draft, target):
             with draft.open("xb") as file:
                 file.write(data)
                 file.flush()
@@ -81,7 +81,7 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _draft_of(path: Path) -> Iterator[tuple[Path, Path]]:
+def draft_of(path: Path) -> Iterator[tuple[Path, Path]]:
     """Follow `path` to its real file. Yield an unused name beside that file, and the file."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".nvlinkmon-{os.urandom(8).hex()}.tmp")

@@ -1,18 +1,24 @@
 """Passes readings through the tracker, and decides when a report is due."""
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 from nvlinkmon.common.clock import SYSTEM_CLOCK, Clock
+from nvlinkmon.health.criteria import Criteria
 from nvlinkmon.health.events import Event
+from nvlinkmon.memory.model import Clearance
 from nvlinkmon.sampler.schedule import Ticks
-from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, Lost, Reading, Sample, Sink
+from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, Lost, Reading, Sample, Sink, Users
 from nvlinkmon.tracker import Tracker
 from nvlinkmon.tracker.notices import notices, unknown_rates
-from nvlinkmon.tracker.snapshot import RateReport, Snapshot
+from nvlinkmon.tracker.snapshot import Judgement, RateReport, Snapshot
 
 _STALE_SECONDS = 5.0
+_HIDDEN = (
+    "a GPU's processes are not in /proc here, so their jobs cannot be named. Under systemd, set "
+    "ProtectProc=default. In a container, share the host's PID namespace."
+)
 
 
 def _ignore(*_: object) -> None:
@@ -30,6 +36,7 @@ class Listeners:
     """Is called after the last of `count` reports."""
     reading: Sink | None = None
     """Gets every reading, in the order in which the tracker takes them."""
+    judged: Callable[[Judgement], None] = _ignore
 
 
 class Monitor:
@@ -62,6 +69,7 @@ class Monitor:
         self._noticed: set[str] = set()
         self._overruns = 0
         self._answered_at: float | None = None
+        self.judgement = tracker.judgement
 
     @property
     def finished(self) -> bool:
@@ -77,10 +85,11 @@ class Monitor:
                 self._count_report()
             if self._listeners.reading:
                 self._listeners.reading(reading)
-            for event in self._tracker.take(reading):
-                self._listeners.event(event)
+            self._hand_on(self._tracker.take(reading))
             if isinstance(value, Sample):
                 self._sampled(reading, value)
+            elif isinstance(value, Users) and value.hidden:
+                self._notice_once(_HIDDEN, _HIDDEN)
             elif isinstance(value, Gap):
                 self._reported_at = None
             elif isinstance(value, DriverUp):
@@ -93,8 +102,34 @@ class Monitor:
             self._closed = True
             if self._unreported:
                 self._report(self._unreported)
-            for event in self._tracker.flush():
-                self._listeners.event(event)
+            self._hand_on(self._tracker.flush())
+
+    def recall(self, events: Iterable[Event]) -> None:
+        with self._lock:
+            self._tracker.recall(events)
+
+    def clear(self, clearance: Clearance) -> None:
+        with self._lock:
+            self._hand_on(self._tracker.clear(clearance))
+
+    def forget_errors(self, clearance: Clearance) -> None:
+        with self._lock:
+            self._tracker.forget_errors(clearance)
+
+    def reconfigure(
+        self,
+        criteria: Criteria,
+        report: Callable[[RateReport], None] | None,
+        log_interval: float | None,
+    ) -> None:
+        with self._lock:
+            self._tracker.set_criteria(criteria)
+            self._listeners = replace(self._listeners, report=report)
+            if self._log_interval != (log_interval or 0.0):
+                self._log_interval = log_interval or 0.0
+                if self._unreported:
+                    self._report(self._unreported)
+                self._reported_at = None
 
     def snapshot(self) -> Snapshot:
         with self._lock:
@@ -110,6 +145,13 @@ class Monitor:
             age = self._clock.now() - self._answered_at
         stale = age > max(_STALE_SECONDS, 3 * self._interval)
         return f"no GPU has answered a sample for {age:.0f} s." if stale else None
+
+    def _hand_on(self, events: list[Event]) -> None:
+        for event in events:
+            self._listeners.event(event)
+        if self._tracker.judgement is not self.judgement:
+            self.judgement = self._tracker.judgement
+            self._listeners.judged(self.judgement)
 
     def _sampled(self, reading: Reading, sample: Sample) -> None:
         if sample.traffic:

@@ -1,10 +1,13 @@
 """One run of the monitor: joins the readings to the outputs, and answers signals."""
 
+import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nvlinkmon.common.errors import UnavailableError
 from nvlinkmon.common.files import check_replaceable
@@ -12,14 +15,23 @@ from nvlinkmon.common.signals import on_signals
 from nvlinkmon.config import Settings
 from nvlinkmon.daemon.feed import open_feed
 from nvlinkmon.daemon.monitor import Listeners, Monitor
+from nvlinkmon.daemon.reload import Reloader
 from nvlinkmon.daemon.systemd import Notifier
 from nvlinkmon.hardware.baseline import baseline_gpus
+from nvlinkmon.health.criteria import Criteria
+from nvlinkmon.health.events import Event
+from nvlinkmon.health.naming import headline
+from nvlinkmon.memory.location import state_folder
 from nvlinkmon.outputs.log import Diagnostics, Log
 from nvlinkmon.outputs.textfile import Textfile
 from nvlinkmon.outputs.writer import Writer
 from nvlinkmon.sampler import Control, SamplingPlan
-from nvlinkmon.sources.readings import Reading, Sink
+from nvlinkmon.sources.readings import Reading, Sink, Users
 from nvlinkmon.tracker import Tracker
+from nvlinkmon.tracker.snapshot import RateReport
+
+if TYPE_CHECKING:
+    from nvlinkmon.daemon.keeper import Keeper
 
 # After each driver call, the sampler may wait this long for the GIL while a scrape is rendered.
 # With Python's default of 5 ms, that would add 40 ms to a sample of 8 GPUs.
@@ -27,15 +39,19 @@ _SWITCH_SECONDS = 0.0001
 
 
 class Service:
-    def __init__(self, settings: Settings, save: Path | None = None) -> None:
-        """The file `save` gets the lines too, as JSON."""
+    def __init__(
+        self, settings: Settings, reload: Callable[[], Settings], save: Path | None = None
+    ) -> None:
+        """`reload` reads the settings again. The file `save` gets the lines too, as JSON."""
         self._settings = settings
         self._save = save
         self._count = 1 if settings.once else settings.count
         self._listen = None if settings.once else settings.listen
-        self._notifier = Notifier(lambda: self._problem() or "sampling")
+        self._notifier = Notifier(self._status)
         self._control = Control(self._notifier.beat)
         self._diagnostics = Diagnostics()
+        self._reloader = Reloader(settings, reload, self._reconfigure, self._diagnostics)
+        self._keeper: Keeper | None = None
         self._writers: list[Writer] = []
         self._failures: list[str] = []
         self._interrupted = self._ended = False
@@ -43,7 +59,7 @@ class Service:
             settings.interval,
             settings.gpus,
             wait_for_driver=self._listen is not None,
-            users=settings.workloads,
+            users=settings.workloads or not settings.once,
             kernel_log=None if settings.demo else settings.kernel_log,
         )
         self._feed = open_feed(settings, plan, self._control, paced=self._listen is not None)
@@ -51,6 +67,7 @@ class Service:
     def run(self) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
         on_signals({signal.SIGUSR1: self._control.release, signal.SIGUSR2: self._control.retake})
+        on_signals({signal.SIGHUP: self._hang_up})
         self._serve()
         if self._failures and not self._interrupted:
             raise UnavailableError(
@@ -64,6 +81,10 @@ class Service:
             # These handlers come after the files are open. Opening a named pipe waits for a
             # reader, and only the signals' default action can end that wait.
             on_signals(dict.fromkeys((signal.SIGTERM, signal.SIGINT), self._interrupt))
+            if self._keeper:
+                self._keeper.start(self._monitor)
+                stack.callback(self._keeper.finish)
+            self._reloader.start()
             self._publish(stack)
             stack.callback(self._notifier.stopping)
             stack.callback(self._monitor.close)
@@ -71,11 +92,17 @@ class Service:
 
     def _assemble(self) -> Sink:
         settings, diagnostics = self._settings, self._diagnostics
-        tracker = Tracker(baseline_gpus(settings.baseline, self._feed.name), settings.thresholds)
-        log = Log(settings, self._feed.name, diagnostics, self._interrupt, self._save)
-        self._writers += log.writers
-        report = None if settings.quiet and not self._save else log.report
-        listeners = Listeners(log.event, report, diagnostics.note, self._control.stop)
+        criteria = self._criteria(settings)
+        tracker = Tracker(criteria.baseline, criteria.limits)
+        self._log = Log(settings, self._feed.name, diagnostics, self._interrupt, self._save)
+        self._writers += self._log.writers
+        listeners = Listeners(self._event, self._report(), diagnostics.note, self._control.stop)
+        if folder := self._state_folder():
+            from nvlinkmon.daemon.keeper import Keeper
+
+            self._keeper = Keeper(folder, diagnostics.warn, self._log.event)
+            self._keeper.set_criteria(criteria, settings.baseline)
+            listeners = replace(listeners, judged=self._keeper.take)
         if settings.record:
             from nvlinkmon.recording.recorder import Recorder
 
@@ -86,11 +113,47 @@ class Service:
         self._monitor = Monitor(tracker, listeners, log_interval, self._count)
 
         def at_the_readers_pace(reading: Reading) -> None:
-            while any(writer.busy for writer in log.writers):
+            while any(writer.busy for writer in self._log.writers):
                 self._control.pause(0.01)
             self._monitor.take(reading)
 
         return at_the_readers_pace if settings.replay else self._monitor.take
+
+    def _criteria(self, settings: Settings) -> Criteria:
+        return Criteria(baseline_gpus(settings.baseline, self._feed.name), settings.thresholds)
+
+    def _state_folder(self) -> Path | None:
+        """Without --state-dir, only the service's own user keeps the memory."""
+        given = self._settings.state_dir
+        folder = state_folder(given)
+        if folder and self._feed.name != "nvml":
+            if given:
+                self._diagnostics.note(f"a {self._feed.name} keeps no memory, as it is no machine.")
+            return None
+        return folder if folder and (given or folder.stat().st_uid == os.geteuid()) else None
+
+    def _event(self, event: Event) -> None:
+        if self._keeper:
+            self._keeper.take(event)
+        self._log.event(event)
+
+    def _report(self) -> Callable[[RateReport], None] | None:
+        return None if self._settings.quiet and not self._save else self._log.report
+
+    def _hang_up(self) -> None:
+        if self._reloader.terminal_closed:
+            self._interrupt()
+        else:
+            self._reloader.request()
+
+    def _reconfigure(self, settings: Settings) -> None:
+        criteria = self._criteria(settings)
+        self._writers += self._log.reconfigure(settings)
+        self._settings = settings
+        log_interval = None if settings.once else settings.log_interval
+        self._monitor.reconfigure(criteria, self._report(), log_interval)
+        if self._keeper:
+            self._keeper.set_criteria(criteria, settings.baseline)
 
     def _publish(self, stack: ExitStack) -> None:
         settings = self._settings
@@ -121,10 +184,22 @@ class Service:
 
         snapshot = self._monitor.snapshot()
         if self._ended:  # node_exporter must not serve a stopped monitor's figures for ever
-            snapshot = replace(snapshot, up=False, gpus=())
+            snapshot = replace(snapshot, up=False, gpus=(), driver_open=False)
+        if not (self._settings.workloads or self._settings.replay):
+            gpus = (replace(state, users=Users(None)) for state in snapshot.gpus)
+            snapshot = replace(snapshot, gpus=tuple(gpus))
+        remembered = self._keeper.remembered if self._keeper else None
         lost = sum(writer.lost for writer in self._writers)
         once, compact = self._settings.once, self._settings.compact_metrics
-        return Exposition(snapshot, self._feed.name, lost, once, compact).render()
+        return Exposition(snapshot, self._feed.name, lost, once, compact, remembered).render()
+
+    def _status(self) -> str:
+        """The line that `systemctl status` shows."""
+        verdict, activity = self._monitor.judgement.verdict, self._problem() or "sampling"
+        if self._keeper:
+            verdict = self._keeper.remembered.added_to(verdict)
+        troubled = verdict.findings or (self._keeper and not self._keeper.remembered.up)
+        return f"{headline(verdict)}; {activity}" if troubled else activity
 
     def _problem(self) -> str | None:
         return self._monitor.problem()

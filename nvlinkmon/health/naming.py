@@ -58,13 +58,24 @@ def with_jobs(finding: Finding, workloads: Iterable[Workload]) -> Finding:
     return replace(finding, message=message, evidence={**finding.evidence, **evidence})
 
 
+def with_jobs_of(finding: Finding, other: Finding) -> Finding:
+    """Give the finding the other's jobs in place of its own."""
+    evidence = {key: value for key, value in finding.evidence.items() if key != "workloads"}
+    message = finding.message.replace(_sentence(workloads_in(finding)), "")
+    return with_jobs(replace(finding, message=message, evidence=evidence), workloads_in(other))
+
+
 def mention_jobs(message: str, workloads: Iterable[Workload]) -> tuple[str, dict[str, object]]:
     """Return the message with a sentence on the jobs, and the same for programs."""
     jobs = list(dict.fromkeys(workloads))
     if not jobs:
         return message, {}
     details: dict[str, object] = {"workloads": [job._asdict() for job in jobs]}
-    return f"{message.rstrip('.')}. It was in use by {_name_jobs(jobs)}.", details
+    return f"{message.rstrip('.')}.{_sentence(jobs)}", details
+
+
+def _sentence(workloads: Iterable[Workload]) -> str:
+    return f" It was in use by {_name_jobs(workloads)}."
 
 
 def _name_jobs(workloads: Iterable[Workload]) -> str:

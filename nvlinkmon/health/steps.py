@@ -98,7 +98,7 @@ class Step(Enum):
         "`sudo nvlinkmon clear`."
     )
     TELL_VENDOR = "If the fault returns, send the archive from `nvlinkmon bundle` to the vendor."
-    SEND_TO_VENDOR = "A reset has not helped. Send the archive to the vendor, to replace the part."
+    SEND_TO_VENDOR = "If the part was reset, that did not help. Send the archive to the vendor."
 
 
 Steps = tuple[Step, ...]
@@ -142,3 +142,8 @@ def advice_lines(label: str, text: str) -> list[str]:
 def for_rack(text: str) -> str:
     """Reword advice for a rack's compute tray, which runs no fabric manager of its own."""
     return text.replace(Step.CHECK_FABRIC_MANAGER.value, Step.CHECK_RACK_FABRIC.value)
+
+
+def after_burn(text: str) -> str:
+    """Reword advice for a failure that a burn found. A short check cannot show that it is gone."""
+    return text.replace(Step.CHECK_REPAIR.value, Step.BURN_REPAIR.value)

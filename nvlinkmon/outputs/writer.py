@@ -33,7 +33,7 @@ class Writer:
         self._backlog = self._waiting = 0  # characters, and lines
         self._cause = ""
         self._warned_at: float | None = None
-        self._pipe_closed = False
+        self._pipe_closed = self._finished = False
         self._wrote_at = 0.0
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -65,6 +65,9 @@ class Writer:
 
     def finish(self, give_up: Callable[[], bool], grace: float = 1.0) -> None:
         """Write what is left. Once `give_up` is true, wait only `grace` more seconds."""
+        if self._finished:
+            return
+        self._finished = True
         self._queue.put(None)
         while self._thread.is_alive() and not give_up():
             self._thread.join(0.1)

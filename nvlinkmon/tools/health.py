@@ -1,13 +1,10 @@
 """A review as `nvlinkmon health` writes it."""
 
-from dataclasses import replace
-
 from nvlinkmon import __version__
 from nvlinkmon.common.remarks import NO_REMARKS, Remarks
 from nvlinkmon.common.text import printable, timestamp
-from nvlinkmon.health.document import HealthDocument, JudgedGpu
+from nvlinkmon.health.document import HealthDocument
 from nvlinkmon.tools.review import Review
-from nvlinkmon.tracker.snapshot import GpuState
 
 
 def as_text(review: Review, source: str, remarks: Remarks = NO_REMARKS) -> str:
@@ -37,12 +34,7 @@ def as_json(review: Review, source: str, host: str | None, remarks: Remarks = NO
         host=host,
         version=__version__,
         driver=review.snapshot.driver,
-        gpus=tuple(map(_judged_gpu, review.snapshot.gpus)),
+        gpus=tuple(state.judged(with_errors=True) for state in review.snapshot.gpus),
         tester=remarks.tester,
         note=remarks.note,
     ).as_json()
-
-
-def _judged_gpu(state: GpuState) -> JudgedGpu:
-    totals = state.statuses[-1].errors if state.statuses else {}
-    return replace(JudgedGpu.of(state.gpu, totals), links_up=state.wiring.links_up)

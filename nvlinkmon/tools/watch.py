@@ -12,6 +12,9 @@ from nvlinkmon.common.signals import STOP_SIGNALS, on_signals
 from nvlinkmon.config import Settings
 from nvlinkmon.daemon.feed import open_feed
 from nvlinkmon.hardware.model import Gpu
+from nvlinkmon.health.criteria import Criteria
+from nvlinkmon.memory.location import state_folder
+from nvlinkmon.memory.recall import Recall
 from nvlinkmon.sampler import Control, SamplingPlan
 from nvlinkmon.sampler.driver import SilentDriverError
 from nvlinkmon.sources.readings import DriverDown, Reading, Sample, Sink
@@ -25,15 +28,26 @@ _ENDING_SIGNALS = (*STOP_SIGNALS, signal.SIGUSR1)
 class Watch:
     """Feeds readings to a `Review` until the time is up, the recording ends or a signal comes."""
 
-    def __init__(self, settings: Settings, *, judge_silence: bool = False) -> None:
-        """With `judge_silence`, a driver that never answers gives a review instead of an error."""
+    def __init__(
+        self, settings: Settings, *, judge_silence: bool = False, remember: bool = False
+    ) -> None:
+        """With `judge_silence`, a driver that never answers gives a review instead of an error.
+
+        With `remember`, the service's criteria and standing failures count.
+        """
         self._judge_silence = judge_silence
         self._settings = settings
         self._control = Control()
         plan = SamplingPlan(
-            _INTERVAL, settings.gpus, slow_seconds=_INTERVAL, kernel_log=settings.log_to_read
+            _INTERVAL,
+            settings.gpus,
+            slow_seconds=_INTERVAL,
+            users=remember,
+            kernel_log=settings.log_to_read,
         )
         self.feed = open_feed(settings, plan, self._control)
+        is_machine = self.feed.name == "nvml"
+        self._folder = state_folder(settings.state_dir) if remember and is_machine else None
         self.interrupted = 0
         """The exit code, once a signal has cut the watch short."""
 
@@ -44,7 +58,9 @@ class Watch:
 
     def run(self, seconds: float, baseline: Sequence[Gpu] = (), copy: Sink | None = None) -> Review:
         """Watch for `seconds`, where 0 takes one sample. `copy` also gets each reading."""
-        review = Review(baseline, self._settings.thresholds)
+        recall = Recall(self._folder)
+        criteria = recall.criteria(Criteria(baseline, self._settings.thresholds))
+        review = Review(criteria.baseline, criteria.limits)
         lock = threading.Lock()
         ended = False
 
@@ -74,6 +90,8 @@ class Watch:
         with lock:
             ended = True
         review.finish()
+        selected = [state.gpu for state in review.snapshot.gpus] if self._settings.gpus else None
+        review.verdict = recall.refreshed().added_to(review.verdict, selected)
         if self.interrupted:
             review.verdict = replace(review.verdict, conclusive=False)
         return review

@@ -7,7 +7,7 @@ from nvlinkmon.hardware.model import Gpu
 from nvlinkmon.health import catalogue
 from nvlinkmon.health.events import Event
 from nvlinkmon.health.thresholds import HISTORY_SECONDS
-from nvlinkmon.memory.clearance import Clearance
+from nvlinkmon.memory.model import Clearance
 
 _MOST_ENTRIES = 4096
 """For each GPU and kind. It is far more than any rule's limit."""

@@ -13,9 +13,9 @@ from nvlinkmon.health.criteria import Criteria
 from nvlinkmon.health.events import Event, Level
 from nvlinkmon.health.naming import mention_jobs
 from nvlinkmon.health.thresholds import Thresholds, just_started
-from nvlinkmon.health.verdict import End, Verdict
+from nvlinkmon.health.verdict import Verdict
 from nvlinkmon.health.wiring import Wiring
-from nvlinkmon.memory.clearance import Clearance
+from nvlinkmon.memory.model import Clearance
 from nvlinkmon.sources.readings import (
     HUNG,
     DriverDown,
@@ -40,7 +40,7 @@ _GONE = "the driver no longer lists it"
 _ROUND_SECONDS = 0.5
 """The time to read every GPU once. An earlier verdict would blame each for a shared fault."""
 _REJUDGE_SECONDS = 5.0
-"""Some findings end with time alone, so the verdict is renewed this often while there are any."""
+"""Some findings end with time alone, so a verdict that is no pass is renewed this often."""
 
 
 class Tracker:
@@ -86,11 +86,7 @@ class Tracker:
         self._incidents.clear(clearance)
         self.forget_errors(clearance)
         verdict = self.judgement.verdict
-        kept = (
-            finding
-            for finding in verdict.findings
-            if not any(clearance.covers(end.pci_bus_id) for end in finding.ends or [End()])
-        )
+        kept = (finding for finding in verdict.findings if not clearance.touches(finding))
         self.judgement = self.judgement._replace(verdict=replace(verdict, findings=tuple(kept)))
         return self._judge(self._wall)
 
@@ -263,12 +259,14 @@ class Tracker:
             wall,
             replace(verdict, conclusive=verdict.conclusive and snapshot.settled),
             any(just_started(gpu.condition.uptime_seconds) for gpu in snapshot.gpus),
+            tuple(gpu.judged() for gpu in snapshot.gpus),
+            snapshot.driver,
         )
         if self._judge_at <= self._time:
             self._judge_at = math.inf
-        if verdict.findings:
+        if verdict.outcome != "pass":
             self._judge_at = min(self._judge_at, self._time + _REJUDGE_SECONDS)
-        return new_findings(wall, verdict.findings, snapshot)
+        return new_findings(wall, verdict.findings, snapshot.last_findings)
 
     def _judge_soon(self) -> None:
         self._judge_at = min(self._judge_at, self._time + _ROUND_SECONDS)

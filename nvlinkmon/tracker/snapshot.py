@@ -7,8 +7,9 @@ from typing import NamedTuple
 from nvlinkmon.hardware.model import Condition, CounterKey, Gpu, Link, LinkStatus, Traffic, Workload
 from nvlinkmon.hardware.xids import LoggedError
 from nvlinkmon.health.criteria import Criteria
+from nvlinkmon.health.document import JudgedGpu
 from nvlinkmon.health.judge import judge, judge_log_alone
-from nvlinkmon.health.naming import with_jobs, workloads_in
+from nvlinkmon.health.naming import with_jobs, with_jobs_of
 from nvlinkmon.health.observation import Observation, observe
 from nvlinkmon.health.sightings import covers
 from nvlinkmon.health.verdict import Finding, Severity, Verdict
@@ -85,6 +86,10 @@ class GpuState:
     recent_xids: Mapping[int, int] = field(default_factory=dict)
     jobs: tuple[Workload, ...] = ()
 
+    def judged(self, *, with_errors: bool = False) -> JudgedGpu:
+        totals = self.statuses[-1].errors if with_errors and self.statuses else {}
+        return replace(JudgedGpu.of(self.gpu, totals), links_up=self.wiring.links_up)
+
     def observation(self) -> Observation:
         if self.stalled:
             return Observation(self.gpu, stalled=True)
@@ -108,6 +113,8 @@ class Judgement(NamedTuple):
     verdict: Verdict
     starting: bool = False
     """Whether the machine or its fabric has just started, so that links may still be training."""
+    gpus: tuple[JudgedGpu, ...] = ()
+    driver: str | None = None
 
 
 @dataclass(frozen=True)
@@ -163,7 +170,7 @@ class Snapshot:
         """A finding keeps the jobs that it began under, or each new job would be a new alert."""
         for last in self.last_findings:
             if (last.code, last.ends) == (finding.code, finding.ends):
-                return with_jobs(finding, workloads_in(last))
+                return with_jobs_of(finding, last)
         uuids = {end.uuid for end in finding.ends}
         hurt = (gpu for gpu in self.gpus if gpu.gpu.uuid in uuids or not any(uuids))
         return with_jobs(finding, (job for gpu in hurt for job in gpu.jobs))

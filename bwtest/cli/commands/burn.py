@@ -27,7 +27,6 @@ from nvlinkmon.common.options import (
 )
 from nvlinkmon.common.remarks import Remarks
 from nvlinkmon.hardware.selection import parse_gpus
-from nvlinkmon.health.criteria import Criteria
 
 EPILOG = epilog(
     "nvlink-bw burn 10m --save burn.json",
@@ -129,17 +128,19 @@ def command(
     )
     if compare_file:
         check_kernel_file(compare_file)
-    # A listing judges nothing, so a broken config must not stop it.
-    criteria, criteria_files = (Criteria(), []) if list_only else held_to.load()
-    kernel_log = None if list_only else kernel_log_path(kernel_log, held_to.config)
-    delivery = Delivery(
-        report_format, output, save, inputs=[*criteria_files, compare_file, kernel_log]
-    )
 
     from bwtest.burn.run import list_gpus, run_burn
 
-    if list_only:
-        raise typer.Exit(list_gpus(selectors, delivery))
+    if list_only:  # A listing judges nothing, so a broken config must not stop it.
+        raise typer.Exit(
+            list_gpus(selectors, Delivery(report_format, output, inputs=[compare_file]))
+        )
+    criteria, criteria_files, recall = held_to.load()
+    kernel_log = kernel_log_path(kernel_log, held_to.config)
+    delivery = Delivery(
+        report_format, output, save, inputs=[*criteria_files, compare_file, kernel_log]
+    )
+    remarks = Remarks(tester, note)
     raise typer.Exit(
-        run_burn(selectors, settings, criteria, delivery, Remarks(tester, note), save, kernel_log)
+        run_burn(selectors, settings, criteria, recall, delivery, remarks, save, kernel_log)
     )

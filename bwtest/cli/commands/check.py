@@ -61,6 +61,9 @@ def command(
             help="End within this time, even if a GPU hangs.",
         ),
     ] = DEFAULT_TIMEOUT,
+    headline: Annotated[
+        bool, Option("--headline", help="Start with one short line that names the faulty part.")
+    ] = False,
     force: Annotated[bool, Option("--force", help="Also test GPUs that are in use.")] = False,
     size: Annotated[
         str | None,
@@ -85,22 +88,25 @@ def command(
     selectors = parse_gpus(gpus)
     if mpi := uses_mpi(context):
         refuse_options(context, ("textfile",), "with --mpi, as metrics belong to one machine")
+        refuse_options(context, ("state_dir", "headline"), "with --mpi, as it is for one machine")
     size_bytes = None if size is None else _one_size(size)
 
     from bwtest.check.log_source import LogSource
+    from bwtest.check.remember import counting_refusals, remembered
     from bwtest.check.report import load_speed
     from bwtest.check.run import CheckRequest, run_check
 
-    criteria, criteria_files = held_to.load()
-    delivery = Delivery(
-        report_format,
-        output,
-        save,
-        extra_files={"--textfile": textfile},
-        inputs=[*criteria_files, speeds, kernel_log],
-    )
-    if speeds:
-        criteria = replace(criteria, speed=load_speed(speeds))
+    with counting_refusals(None if mpi else held_to.state_folder()):
+        criteria, criteria_files, recall = held_to.load(with_memory=not mpi)
+        delivery = Delivery(
+            report_format,
+            output,
+            save,
+            extra_files={"--textfile": textfile},
+            inputs=[*criteria_files, speeds, kernel_log],
+        )
+        if speeds:
+            criteria = replace(criteria, speed=load_speed(speeds))
     log_source = LogSource(kernel_log_path(kernel_log, held_to.config), is_default=not kernel_log)
     request = CheckRequest(selectors, criteria, size_bytes, timeout, force, log_source)
     remarks = Remarks(tester, note)
@@ -117,6 +123,7 @@ def command(
         raise typer.Exit(delivery.write(renderers, cluster_report.exit_code))
     report = run_check(request)
     ignore_signals()
+    report = remembered(report, recall, all_gpus=not selectors)
 
     def metrics() -> str:
         from bwtest.check.textfile import as_metrics
@@ -124,7 +131,7 @@ def command(
         return as_metrics(report)
 
     renderers = {
-        Format.TEXT: partial(report.as_text, remarks),
+        Format.TEXT: partial(report.as_text, remarks, with_headline=headline),
         Format.JSON: partial(report.as_json, remarks),
     }
     status = delivery.write(renderers, report.exit_code, {"--textfile": metrics})

@@ -1,14 +1,19 @@
 """How the subcommands get their settings."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nvlinkmon.cli.options import WATCH_SECONDS
-from nvlinkmon.common.errors import UsageError
+from nvlinkmon.common.errors import UnavailableError, UsageError
 from nvlinkmon.common.log import debug, log
 from nvlinkmon.common.options import parse_value
 from nvlinkmon.common.text import printable
 from nvlinkmon.config import Settings, config_path, load_settings, values
 from nvlinkmon.hardware.selection import parse_gpus
+from nvlinkmon.memory.location import no_memory, state_folder
+
+if TYPE_CHECKING:
+    from nvlinkmon.memory.store import Store
 
 
 def settings_for(
@@ -19,6 +24,7 @@ def settings_for(
     replay: str | None = None,
     baseline: str | None = None,
     kernel_log: str | None = None,
+    state_dir: Path | None = None,
 ) -> tuple[Settings, list[Path | None]]:
     """Return a subcommand's settings, and the files that its output must not replace.
 
@@ -33,10 +39,24 @@ def settings_for(
         replay=parse_path("--replay", replay) if source_was_typed else service.replay,
         baseline=parse_path("--baseline", baseline) or service.baseline,
         kernel_log=parse_path("--kernel-log", kernel_log) or service.kernel_log,
+        state_dir=state_dir or service.state_dir,
         thresholds=service.thresholds,
     )
     debug("settings in force for the subcommand: %s", settings)
     return settings, [config_path(config), settings.replay, service.output, service.record]
+
+
+def memory_folder(state_dir: Path | None, config: Path | None) -> Path | None:
+    return state_folder(state_dir or load_settings(config=config).state_dir)
+
+
+def existing_store(state_dir: Path | None, config: Path | None) -> "Store":
+    from nvlinkmon.memory.store import Store
+
+    folder = memory_folder(state_dir, config)
+    if not folder or Store(folder).read() is None:
+        raise UnavailableError(f"{no_memory(folder)}.")
+    return Store(folder)
 
 
 def parse_path(flag: str, text: str | None) -> Path | None:

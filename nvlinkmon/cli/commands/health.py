@@ -14,6 +14,7 @@ from nvlinkmon.common.options import (
     NoteOption,
     OutputOption,
     SaveOption,
+    StateDirOption,
     TesterOption,
 )
 from nvlinkmon.common.remarks import Remarks
@@ -34,6 +35,7 @@ def command(
     output: OutputOption = None,
     save: SaveOption = None,
     baseline: options.Baseline = None,
+    state_dir: StateDirOption = None,
     kernel_log: options.KernelLog = None,
     replay: options.Replay = None,
     demo: options.Demo = None,
@@ -47,12 +49,18 @@ def command(
     from nvlinkmon.tools.watch import Watch
 
     settings, in_use = _shared.settings_for(
-        config, gpus, demo, replay=replay, baseline=baseline, kernel_log=kernel_log
+        config,
+        gpus,
+        demo,
+        replay=replay,
+        baseline=baseline,
+        kernel_log=kernel_log,
+        state_dir=state_dir,
     )
     seconds = _shared.watch_seconds(seconds, settings)
     remarks = Remarks(tester, note)
     delivery = Delivery(format, output, save, inputs=[*in_use, settings.baseline])
-    watch = Watch(settings, judge_silence=True)
+    watch = Watch(settings, judge_silence=True, remember=True)
     source = watch.feed.name
     review = watch.run(seconds, baseline_gpus(settings.baseline, source))
     renderers = {

@@ -60,6 +60,7 @@ def test_no_rule_builds_a_finding_without_the_catalogue():
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("Finding", "FindingKind")
     }
+    builders.remove("nvlinkmon/memory/codec.py")  # It reads stored findings.
     assert builders == {"nvlinkmon/health/catalogue.py", "nvlinkmon/health/kinds.py"}
 
 

@@ -1,0 +1,96 @@
+"""The SQLite file: its tables, how a new one is made, and how a damaged one is read."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from nvlinkmon.common.errors import UnavailableError
+from nvlinkmon.common.files import draft_of
+
+SCHEMA = 1
+"""It is stored as SQLite's `user_version`."""
+
+_TABLES = f"""
+CREATE TABLE state (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE events (time REAL NOT NULL, code TEXT NOT NULL, body TEXT NOT NULL);
+CREATE INDEX events_by_time ON events (time);
+PRAGMA user_version = {SCHEMA};
+"""
+_BUSY_SECONDS = 3.0
+_MOST_PROBES = 100_000
+
+
+class DamageError(Exception):
+    """The file holds something that we never wrote."""
+
+
+def is_damage(error: Exception) -> bool:
+    """SQLite's plain `DatabaseError` means corruption. A full disk or a lock has a subclass."""
+    unreadable = type(error) is sqlite3.OperationalError and str(error).startswith(
+        ("no such", "unsupported file format")
+    )
+    return unreadable or type(error) in (DamageError, sqlite3.DatabaseError)
+
+
+@contextmanager
+def connected(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open the file for writing where that is allowed, and else for reading. Never create it.
+
+    The journal is SQLite's default one. In WAL mode, a reader needs write access to the folder
+    whenever no writer is connected.
+    """
+    uri = f"{path.absolute().as_uri()}?mode=rw"
+    with closing(sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True)) as database:
+        database.text_factory = lambda data: data.decode(errors="replace")
+        yield database
+
+
+def verify(database: sqlite3.Connection, path: Path, *, thoroughly: bool) -> None:
+    (schema,) = database.execute("PRAGMA user_version").fetchone()
+    if SCHEMA < schema < 1000:
+        raise UnavailableError(
+            f"{str(path)!r} has schema {schema}, and this release reads {SCHEMA}.",
+            "Upgrade nvlinkmon, or move the file away.",
+        )
+    if schema != SCHEMA:  # A file is never published without its tables.
+        raise DamageError
+    if thoroughly and database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+        raise DamageError
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[tuple[sqlite3.Connection, Path]]:
+    """Yield an empty memory beside `path`, which everyone may read and the folder's owner write."""
+    with draft_of(path) as (draft, _):
+        with draft.open("xb") as file:
+            give_to_owner(file.fileno(), path.parent)
+        with connected(draft) as database:
+            database.executescript(_TABLES)
+            yield database, draft
+
+
+def give_to_owner(descriptor: int, folder: Path) -> None:
+    """A file that root makes must not lock out the service."""
+    os.fchmod(descriptor, 0o644)
+    with suppress(PermissionError):
+        os.fchown(descriptor, folder.stat().st_uid, folder.stat().st_gid)
+
+
+def readable_rows(path: Path, table: str) -> Iterator[Any]:
+    """Yield each row that can still be read. A scan ends at damage, so the rest is looked up."""
+    with suppress(sqlite3.DatabaseError), connected(path) as database:
+        database.execute("PRAGMA writable_schema = ON")  # SQLite then opens a file that is cut off.
+        rowid = last = 0
+        with suppress(sqlite3.DatabaseError):
+            for rowid, *row in database.execute(f"SELECT rowid, * FROM {table}"):  # noqa: B007
+                yield row
+            return
+        with suppress(sqlite3.DatabaseError):
+            (last,) = database.execute(f"SELECT max(rowid) FROM {table}").fetchone()
+        last = last or rowid + _MOST_PROBES
+        for probe in range(max(rowid, last - _MOST_PROBES) + 1, last + 1):
+            with suppress(sqlite3.DatabaseError):
+                yield from database.execute(f"SELECT * FROM {table} WHERE rowid = ?", [probe])

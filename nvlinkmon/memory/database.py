@@ -20,7 +20,7 @@ CREATE INDEX events_by_time ON events (time);
 PRAGMA user_version = {SCHEMA};
 """
 _BUSY_SECONDS = 3.0
-_MOST_PROBES = 100_000
+_LONGEST_SKIP = 2**32
 
 
 class DamageError(Exception):
@@ -79,18 +79,29 @@ def give_to_owner(descriptor: int, folder: Path) -> None:
         os.fchown(descriptor, folder.stat().st_uid, folder.stat().st_gid)
 
 
-def readable_rows(path: Path, table: str) -> Iterator[Any]:
-    """Yield each row that can still be read. A scan ends at damage, so the rest is looked up."""
+def readable_rows(path: Path, table: str) -> list[Any]:
+    """Return each row that can still be read. A plain scan would end at the first damaged page."""
+    rows = {}
     with suppress(sqlite3.DatabaseError), connected(path) as database:
         database.execute("PRAGMA writable_schema = ON")  # SQLite then opens a file that is cut off.
-        rowid = last = 0
-        with suppress(sqlite3.DatabaseError):
-            for rowid, *row in database.execute(f"SELECT rowid, * FROM {table}"):  # noqa: B007
-                yield row
-            return
-        with suppress(sqlite3.DatabaseError):
-            (last,) = database.execute(f"SELECT max(rowid) FROM {table}").fetchone()
-        last = last or rowid + _MOST_PROBES
-        for probe in range(max(rowid, last - _MOST_PROBES) + 1, last + 1):
-            with suppress(sqlite3.DatabaseError):
-                yield from database.execute(f"SELECT * FROM {table} WHERE rowid = ?", [probe])
+
+        def walk(rowid: int, condition: str) -> tuple[int, bool]:
+            """Collect rows from here on. Return the last rowid, and whether damage ended it."""
+            query = f"SELECT rowid, * FROM {table} WHERE rowid {condition} LIMIT 1"
+            try:
+                while (row := database.execute(query, [rowid]).fetchone()) and row[0] not in rows:
+                    rowid, rows[row[0]] = row[0], row[1:]
+            except sqlite3.DatabaseError:
+                return rowid, True
+            return rowid, False
+
+        start, skip = 0, 1
+        while skip < _LONGEST_SKIP:
+            end, damaged = walk(start, "> ? ORDER BY rowid")
+            if end > start or not damaged:  # We are past the damage, and may have skipped rows.
+                walk(start + 1, "< ? ORDER BY rowid DESC")
+                skip = 1
+            if not damaged:
+                break
+            start, skip = end + skip, skip + skip // 16 + 1
+    return list(rows.values())

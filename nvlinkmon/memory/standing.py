@@ -76,9 +76,12 @@ def _with_first_jobs(finding: Finding, memory: Memory) -> Finding:
 def _how_they_end(standing: Iterable[Failure]) -> list[str]:
     sentences = []
     for failure in standing:
-        test = "its part passes `sudo nvlink-bw check`"
+        which, test = "A failure", "check"
         if failure.burn:
-            seconds = format_duration(min(failure.burn.seconds, ENOUGH_BURN_SECONDS))
-            test = f"{part_name(failure.finding)} passes `sudo nvlink-bw burn {seconds}`"
-        sentences.append(f"A failure stands until {test}, or until `sudo nvlinkmon clear`.")
+            which = f"The failure of {part_name(failure.finding)}"
+            test = f"burn {format_duration(min(failure.burn.seconds, ENOUGH_BURN_SECONDS))}"
+        sentences.append(
+            f"{which} stands until its part passes `sudo nvlink-bw {test}`, or until "
+            "`sudo nvlinkmon clear`."
+        )
     return list(dict.fromkeys(sentences))

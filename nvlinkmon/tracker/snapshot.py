@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nvlinkmon.hardware.model import Condition, CounterKey, Gpu, Link, LinkStatus, Traffic, Workload
 from nvlinkmon.hardware.xids import LoggedError
+from nvlinkmon.health import catalogue
 from nvlinkmon.health.criteria import Criteria
 from nvlinkmon.health.document import JudgedGpu
 from nvlinkmon.health.judge import judge, judge_log_alone
@@ -149,7 +150,7 @@ class Snapshot:
     def verdict(self) -> Verdict:
         """A failure does not end while it cannot be judged, as when the driver is released."""
         verdict = self._judge()
-        findings = [self._with_jobs(finding) for finding in verdict.findings]
+        findings = [self._continued(finding) for finding in verdict.findings]
         if not self.settled:
             findings += [
                 held
@@ -166,10 +167,15 @@ class Snapshot:
         observations = [gpu.observation() for gpu in self.gpus]
         return judge(observations, self.criteria, others=self.others, logged=self.logged)
 
-    def _with_jobs(self, finding: Finding) -> Finding:
-        """A finding keeps the jobs that it began under, or each new job would be a new alert."""
+    def _continued(self, finding: Finding) -> Finding:
+        """A finding keeps the jobs that it began under, or each new job would be a new alert.
+
+        For the same reason, a flapping link that has failed does not warn whenever it is up.
+        """
         for last in self.last_findings:
             if (last.code, last.ends) == (finding.code, finding.ends):
+                if finding.code == catalogue.LINK_FLAPPING.code and last.severity is Severity.FAIL:
+                    finding = replace(finding, severity=last.severity, action=last.action)
                 return with_jobs_of(finding, last)
         uuids = {end.uuid for end in finding.ends}
         hurt = (gpu for gpu in self.gpus if gpu.gpu.uuid in uuids or not any(uuids))

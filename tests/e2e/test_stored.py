@@ -7,7 +7,7 @@ import pytest
 
 from nvlinkmon.config import Address, read_config
 
-VERSIONS = sorted((Path(__file__).parents[1] / "stored").iterdir())
+VERSIONS = sorted((Path(__file__).parents[1] / "stored").glob("schema-*"))
 pytestmark = pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
 
 

@@ -21,7 +21,7 @@ COMMANDS = PROGRAMS | {
 }
 EXIT_WITH_1 = {
     *PROGRAMS,
-    *(f"nvlinkmon {name}" for name in ("baseline", "health")),
+    *(f"nvlinkmon {name}" for name in ("baseline", "health", "status")),
     *(f"nvlink-bw {name}" for name in ("burn", "check", "compare", "latency", "matrix")),
     *(f"nvlink-bw {name}" for name in ("memory", "pattern")),
 }
@@ -94,8 +94,9 @@ def test_formats_are_read_in_any_case_and_others_are_refused(name):
 def test_times_take_units(name, flag):
     key = options(name)[flag].name
     assert [parse(name, flag, text)[key] for text in ("90", "1m30s", "90000ms")] == [90] * 3
-    with pytest.raises(UsageError, match="to 1d, not '2d'"):
-        parse(name, flag, "2d")
+    longest, too_long = ("3650d", "3651d") if flag == "--since" else ("1d", "2d")
+    with pytest.raises(UsageError, match=f"to {longest}, not '{too_long}'"):
+        parse(name, flag, too_long)
 
 
 @pytest.mark.parametrize("text", ["0", "1001", "2.5", "many"])

@@ -5,12 +5,14 @@ set -euo pipefail
 checkout=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 readonly checkout
 readonly SERVICE_VENV=/opt/nvlinkmon
-readonly OLDEST_DRIVER=525 CUDA_13_DRIVER=580 CUDA_13_CAPABILITY=75
+readonly OLDEST_DRIVER=525 CUDA_13_DRIVER=580 CUDA_13_CAPABILITY=75 SAFE_CUDA=12.9
+# An archive serves up to Python 3.14, and from glibc 2.28 on.
+readonly ARCHIVE_PYTHON=14 ARCHIVE_GLIBC=28
 readonly NVIDIA_SMI_NO_DEVICES=6 COMMAND_NOT_FOUND=127
 
 usage() {
     cat <<'END'
-Usage: ./install-deps.sh [--burn] [--run | --test | --service] [-- ARGUMENTS]
+Usage: ./install-deps.sh [--burn] [--run | --test | --service | --deb | --archive] [-- ARGUMENTS]
 
 This script installs nvlinkmon and nvlink-bw into .venv in this checkout, with the
 cuda-python that fits the driver, the GPUs and Python. Missing system packages come
@@ -22,6 +24,9 @@ Run the script again after an update or a change of driver.
   --test      Add what the tests need, then run pytest with ARGUMENTS.
   --service   Install under /opt/nvlinkmon instead, and start the systemd service.
               With DESTDIR set, only stage its files in that folder.
+  --deb       Only build a .deb of the service in dist/, for this release of Debian or Ubuntu.
+  --archive   Only build an archive in dist/, in which this script needs no network.
+              --archive=aarch64 or --archive=x86_64 builds it for that architecture.
   -h, --help  Show this text.
 
 Example: ./install-deps.sh --run -- --once -v
@@ -34,15 +39,18 @@ fail() { say "error: $*"; exit 3; }
 have() { command -v "$1" >/dev/null; }
 
 parse_arguments() {
-    mode=install burn=''
+    mode=install burn='' architecture=$HOSTTYPE
     arguments=()
     while (($#)); do
         case $1 in
             -h | --help) usage; exit ;;
             --burn) burn=yes ;;
-            --run | --test | --service)
+            --run | --test | --service | --deb | --archive | --archive=*)
                 [[ $mode == install ]] || refuse "--$mode and $1 cannot be combined."
                 mode=${1#--}
+                [[ $mode != *=* ]] || architecture=${mode#*=} mode=archive
+                [[ $mode != archive || $architecture == @(x86_64|aarch64) ]] ||
+                    refuse "an archive is for x86_64 or aarch64, not for '$architecture'."
                 ;;
             --)
                 [[ $mode == run || $mode == test ]] || refuse "-- must follow --run or --test."
@@ -59,10 +67,12 @@ parse_arguments() {
 
 # This sets $python to one that is new enough and can make a virtual environment.
 find_python() {
-    local home
+    local home newest=99
+    [[ -z $wheels ]] || newest=$ARCHIVE_PYTHON
     while read -r python; do
         home=$("$python" -c 'import ensurepip, sys, venv
-if sys.version_info >= (3, 10): print(sys.base_prefix)' 2>/dev/null) || continue
+if (3, 10) <= sys.version_info[:2] <= (3, int(sys.argv[1])): print(sys.base_prefix)' \
+            "$newest" 2>/dev/null) || continue
         # The service cannot see home folders, where pyenv and conda keep their Pythons.
         [[ $home && ($mode != service || $home == /usr* || $home == /opt/*) ]] && return
     done < <(type -aP python3 python3.{14..10})
@@ -71,6 +81,9 @@ if sys.version_info >= (3, 10): print(sys.base_prefix)' 2>/dev/null) || continue
 
 require_python() {
     find_python && return
+    [[ -z $wheels ]] ||
+        fail "this archive needs Python 3.10 to 3.$ARCHIVE_PYTHON with venv, and found none." \
+            "Install python3-venv on Debian and Ubuntu, or python3.12 on RHEL."
     prepare_manager "Python 3.10 or newer with venv"
     case $manager in
         apt) install_packages python3-venv ;;
@@ -131,10 +144,12 @@ all_gpus_run_cuda_13() {
 # This sets $cuda_python, and $burn_extra for the same release of CUDA.
 # Version 12.9 runs on every supported machine, so it is the choice in case of doubt.
 choose_cuda_python() {
-    local version=12.9 reason
+    local version=$SAFE_CUDA reason
     burn_extra='burn-cu12'
     if [[ $stage ]]; then
         reason="staged files may run on any driver"
+    elif [[ $wheels ]]; then
+        reason="an archive serves every driver from $OLDEST_DRIVER on"
     elif [[ -z $driver ]]; then
         reason="no driver answers. This version runs on driver $OLDEST_DRIVER and newer"
     elif ((driver < CUDA_13_DRIVER)); then
@@ -156,17 +171,40 @@ choose_cuda_python() {
 choose_extras() {
     local names=() IFS=,
     [[ $mode != test ]] || names+=(test)
+    if [[ $wheels ]]; then
+        ! archive_has_cublas || names+=("$burn_extra")
     # pip exits 0 if either cuBLAS is installed. After a change of driver, it may be the wrong one.
-    if [[ $burn ]] || "$venv/bin/python" -m pip show nvidia-cublas{,-cu12} &>/dev/null; then
+    elif [[ $burn ]] || "$venv/bin/python" -m pip show nvidia-cublas{,-cu12} &>/dev/null; then
         names+=("$burn_extra")
     fi
     ((${#names[@]} == 0)) || echo "[${names[*]}]"
 }
 
+run_pip() {
+    as_owner "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+        ${wheels:+--no-index --find-links "$wheels"} "$@"
+}
+
 pip_install() {
     say "installing nvlinkmon into $venv"
-    as_owner "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
-        "$@" "$cuda_python" || fail "pip failed. Fix the cause shown above, then run this again."
+    run_pip "$@" "$cuda_python" || fail "pip failed. Fix the cause shown above, then run this" \
+        "again. A machine with no network needs the archive that --archive builds."
+}
+
+make_wheel() {
+    as_owner "$venv/bin/python" "$checkout/install/make_wheel.py" "$checkout" "$scratch" ||
+        fail "could not pack the sources. Fix the cause shown above, then run this again."
+}
+
+# Unlike an editable installation, this one outlives the checkout.
+install_copy() {
+    local wheel
+    wheel=$(make_wheel)
+    pip_install "$wheel$extras"
+    # pip keeps an installed copy of the same version, though the sources may have changed.
+    run_pip --force-reinstall --no-deps "$wheel" || fail "pip could not replace nvlinkmon."
+    run_pip --retries 1 --only-binary mpi4py "${wheel}[mpi]" ||
+        say "warning: mpi4py could not be installed. Only nvlink-bw --mpi needs it."
 }
 
 install_in_checkout() {
@@ -187,13 +225,45 @@ install_everything() {
     choose_cuda_python
     extras=$(choose_extras)
     [[ $mode != test ]] || require_test_tools
-    if [[ $mode == service ]]; then install_service "$extras"; else install_in_checkout; fi
+    if [[ $mode == service ]]; then
+        install_service
+    elif [[ $wheels ]]; then
+        install_copy
+    else
+        install_in_checkout
+    fi
+}
+
+# This moves a finished package into dist/, and prints its path.
+deliver() {
+    mkdir -p "$checkout/dist"
+    mv "$1" "$checkout/dist/"
+    echo "$checkout/dist/${1##*/}" >&3
+}
+
+build_package() {
+    local version
+    version=$(grep -oP '^__version__ = "\K[^"]+' "$checkout/nvlinkmon/__init__.py")
+    umask 022
+    case $mode in
+        deb) source "$checkout/install/deb.sh"; build_deb ;;
+        archive) source "$checkout/install/archive.sh"; build_archive ;;
+    esac 3>&1 >&2
 }
 
 main() {
     parse_arguments "$@"
-    stage='' venv=$checkout/.venv
-    if [[ $mode == service ]]; then
+    stage='' wheels='' venv=$checkout/.venv
+    if [[ -e $checkout/wheels/architecture ]]; then
+        wheels=$checkout/wheels
+        source "$checkout/install/offline.sh"
+        check_archive_fits
+    fi
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    if [[ $mode == @(deb|archive) ]]; then
+        venv=$scratch/venv
+    elif [[ $mode == service ]]; then
         umask 022 # The service's user must be able to read what is installed.
         stage=$(realpath -m "${DESTDIR:-/}")
         stage=${stage%/}
@@ -206,8 +276,10 @@ main() {
     case $mode in
         test) source "$checkout/install/tests.sh" ;;
         service) source "$checkout/install/service.sh" ;;
+        deb | archive) build_package; exit ;;
     esac
     install_everything >&2 # Only the monitor or pytest writes to stdout.
+    rm -r "$scratch" # `exec` runs no trap.
 
     case $mode in
         install) say "all is installed. Run $venv/bin/nvlinkmon or $venv/bin/nvlink-bw." ;;

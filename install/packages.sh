@@ -3,7 +3,7 @@
 
 # The package that brings a command, where its name differs. dnf can find one by a file's path.
 declare -rA APT_PACKAGE=(
-    [cc]=gcc [mpirun]=openmpi-bin [systemctl]=systemd [systemd-analyze]=systemd
+    [ar]=binutils [cc]=gcc [mpirun]=openmpi-bin [systemctl]=systemd [systemd-analyze]=systemd
 )
 declare -rA DNF_PACKAGE=(
     [cc]=gcc [git]=git-core [mpirun]=openmpi [shellcheck]=ShellCheck

@@ -1,7 +1,11 @@
 # shellcheck shell=bash
 # These functions install and start the systemd service. install-deps.sh --service loads them.
 # $stage is the folder that DESTDIR names, and is empty for a real installation.
-: "${checkout:?}" "${venv:?}" "${stage?}" "${SERVICE_VENV:?}"
+: "${checkout:?}" "${venv:?}" "${stage?}" "${SERVICE_VENV:?}" "${wheels?}"
+
+[[ ! -e $stage/usr/lib/systemd/system/nvlinkmon.service ]] ||
+    fail "nvlinkmon came from a .deb. Upgrade it with a new one, or first run:" \
+        "sudo apt-get remove nvlinkmon"
 
 install_file() { as_owner install -D -m 644 "$checkout/deploy/$1" "$stage$2"; }
 
@@ -11,6 +15,19 @@ install_editable_file() {
     elif [[ $(<"$stage$2") != "$(<"$checkout/deploy/$1")" ]]; then
         say "$stage$2 differs from deploy/$1, and is kept as it is."
     fi
+}
+
+# Slurm may run a script from here at any time, so the new folder is filled before it is moved in.
+install_shared_files() {
+    local share=$venv/share
+    as_owner rm -rf "$share.new" "$share.old"
+    as_owner mkdir -p "$share" "$share.new/install"
+    as_owner cp -r "$checkout"/{LICENSE,README.md,deploy,docs} "$share.new/"
+    as_owner cp "$checkout"/install/{removal,uninstall}.sh "$share.new/install/"
+    as_owner chmod -R go=rX "$share.new"
+    as_owner mv "$share" "$share.old"
+    as_owner mv "$share.new" "$share"
+    as_owner rm -r "$share.old"
 }
 
 # Scripts and bytecode hold the path that they were installed at, not the one they will run from.
@@ -37,9 +54,14 @@ start_service() {
 }
 
 install_service() {
-    local extras=$1
-    [[ $stage ]] || require_commands systemctl logrotate
-    pip_install "$checkout$extras"
+    if [[ $wheels && -z $stage ]]; then
+        have systemctl || fail "the service needs systemd. Leave out --service."
+        have logrotate || say "warning: the log grows without limit until you install logrotate."
+    elif [[ -z $stage ]]; then
+        require_commands systemctl logrotate
+    fi
+    install_copy
+    install_shared_files
     as_owner mkdir -p "$stage/usr/local/bin"
     as_owner ln -sf "$SERVICE_VENV"/bin/{nvlinkmon,nvlink-bw} "$stage/usr/local/bin/"
     local unit

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # These functions install the tests' tools and run the tests. install-deps.sh --test loads them.
-: "${checkout:?}" "${venv:?}" "${manager?}"
+: "${checkout:?}" "${venv:?}" "${scratch:?}" "${manager?}"
 
 # dnf puts Open MPI here, where nothing finds it until `module load mpi`.
 readonly DNF_MPI=/usr/lib64/openmpi
@@ -18,10 +18,8 @@ unpack_from_apt() {
     package=$(first_available "$command" prometheus)
     say "unpacking $command from the $package package into $venv/bin"
     (
-        scratch=$(mktemp -d)
-        trap 'rm -r "$scratch"' EXIT
-        cd "$scratch" && apt-get download -qq "$package" && dpkg-deb -x ./*.deb . &&
-            install "usr/bin/$command" "$venv/bin/"
+        cd "$(mktemp -d -p "$scratch")" && apt-get download -qq "$package" &&
+            dpkg-deb -x ./*.deb . && install "usr/bin/$command" "$venv/bin/"
     ) || fail "could not get $command. Fix the cause shown above, then run this again."
 }
 

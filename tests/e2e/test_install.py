@@ -1,15 +1,20 @@
 """install-deps.sh, on machines whose package manager, Python and nvidia-smi are small scripts."""
 
 import os
+import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from nvlinkmon import __version__
 from tests.e2e.shipped import ROOT
 
-REAL_TOOLS = "bash cat cp dirname env grep install ln mkdir mktemp realpath rm timeout touch"
+REAL_TOOLS = """bash cat chmod cp dirname env find grep gzip install ln mkdir mktemp mv readlink
+    realpath rm tar timeout touch"""
+VERSION_FILE = "nvlinkmon/__init__.py"
 DEBIAN = {
     "gcc": ["cc"],
     "openmpi-bin": ["mpirun"],
@@ -22,7 +27,14 @@ TEST_TOOLS = [tool for tools in DEBIAN.values() for tool in tools]
 PYTHON = """
 case "$*" in
     --version) echo "Python {version}.1" ;;
-    "-c import ensurepip"*) [[ {version} == 3.9 ]] || echo {home} ;;
+    "-c import ensurepip"*) minor={version} && minor=${{minor#3.}}
+        ((minor < 10 || minor > $3)) || echo {home} ;;
+    */make_wheel.py*) echo "$3/nvlinkmon.whl" ;;
+    "-m pip download"*)
+        mkdir -p "$7" && touch "$7/nvlinkmon.whl"
+        [[ $* != *burn-cu12* ]] || touch "$7/nvidia_cublas_cu12.whl" ;;
+    "-m pip install"*"[mpi]") exit "${{MPI4PY_STATUS:-0}}" ;;
+    "-m pip install"*--no-deps*) ;;
     "-m venv"*)
         venv=${{*: -1}}
         mkdir -p "$venv/bin" && cp "$0" "$venv/bin/python"
@@ -56,10 +68,12 @@ class Server:
         self.folder = folder
         self.checkout = folder / "check out"
         self.venv = self.checkout / ".venv"
-        for name in ("deploy", "install"):
+        for name in ("deploy", "docs", "install"):
             shutil.copytree(ROOT / name, self.checkout / name)
-        for name in ("install-deps.sh", "pyproject.toml"):
-            shutil.copy2(ROOT / name, self.checkout)
+        for name in ("bwtest", "nvlinkmon"):
+            (self.checkout / name).mkdir()
+        for name in ("LICENSE", "README.md", "install-deps.sh", "pyproject.toml", VERSION_FILE):
+            shutil.copy2(ROOT / name, self.checkout / name)
         self.fake("id", "echo 0")
         for tool in REAL_TOOLS.split():
             (folder / "bin" / tool).symlink_to(shutil.which(tool))
@@ -98,10 +112,10 @@ class Server:
         (self.folder / "repository").mkdir(exist_ok=True)
         (self.folder / "repository" / f"{package}.fails").touch()
 
-    def install(self, *arguments, expect=0, **variables):
+    def install(self, *arguments, expect=0, script="install-deps.sh", **variables):
         (self.folder / "calls").write_text("")
         result = subprocess.run(
-            [self.checkout / "install-deps.sh", *arguments],
+            [self.checkout / script, *arguments],
             env={"PATH": str(self.folder / "bin"), "FAKE": str(self.folder), **variables},
             cwd=self.folder,
             stdin=subprocess.DEVNULL,
@@ -110,6 +124,15 @@ class Server:
         )
         assert result.returncode == expect, result.stderr
         return result
+
+    def unpack_archive(self, *arguments):
+        """Build the archive, and go on in it, on a machine that it fits."""
+        archive = Path(self.install("--archive=x86_64", *arguments).stdout.strip())
+        assert archive == self.checkout / f"dist/nvlinkmon-{__version__}-x86_64.tar.gz"
+        subprocess.run(["tar", "-xf", archive], cwd=self.folder, check=True)
+        self.checkout = self.folder / f"nvlinkmon-{__version__}"
+        self.fake("uname", "echo x86_64")
+        self.fake("getconf", "echo glibc 2.28")
 
     def calls(self, *beginnings):
         """The last run's calls that begin with one of these."""
@@ -122,12 +145,14 @@ class Server:
         return [word for call in calls for word in call.split()[2:] if not word.startswith("-")]
 
     def cuda_python(self):
-        (call,) = self.calls("python -m pip install")
-        return call.split()[-1]
+        return self.calls("python -m pip install")[0].split()[-1]
 
     def extras(self):
-        (call,) = self.calls("python -m pip install")
-        return call.partition(str(self.checkout))[2].partition(" ")[0]
+        return "".join(re.findall(r"\[.*\]", self.calls("python -m pip install")[0]))
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
 
 
 @pytest.fixture
@@ -152,6 +177,7 @@ def test_help_does_nothing_else(bare):
     [
         (["--run", "--once"], "--once is an unknown option"),
         (["--run", "--test"], "--run and --test cannot be combined"),
+        (["--archive=ppc64le"], "for x86_64 or aarch64, not for 'ppc64le'"),
         (["--service", "--", "-v"], "must follow --run or --test"),
     ],
 )
@@ -424,3 +450,104 @@ def test_a_staged_environment_does_not_remember_destdir(server):
     assert (venv / "bin/nvlinkmon").read_text().endswith("\n# /opt/nvlinkmon/bin/python\n")
     assert (venv / "bin/activate").read_text() == "/opt/nvlinkmon\n"
     assert server.calls("python -m compileall")[0].endswith(f"-s {stage} -p / {venv}")
+
+
+def test_the_service_gets_deploy_and_the_manual_and_loses_their_old_files(server):
+    share = server.folder / "stage/opt/nvlinkmon/share"
+    withdrawn = server.checkout / "deploy/withdrawn.yaml"
+    withdrawn.touch(0o600)
+    server.install("--service", DESTDIR="stage")
+    assert (share / "deploy/withdrawn.yaml").stat().st_mode & 0o777 == 0o644
+    withdrawn.unlink()
+    server.install("--service", DESTDIR="stage")
+    for name in ("deploy", "docs"):
+        assert files_in(share / name) == files_in(ROOT / name)
+    assert os.access(share / "deploy/slurm/prolog.sh", os.X_OK)
+
+
+def test_the_service_installs_though_mpi4py_is_out_of_reach(server):
+    assert "mpi4py" not in server.install("--service", DESTDIR="stage").stderr
+    said = server.install("--service", DESTDIR="stage", MPI4PY_STATUS="1").stderr
+    assert "warning: mpi4py could not be installed" in said
+
+
+@pytest.mark.parametrize("command", [["install-deps.sh", "--service"], ["install/uninstall.sh"]])
+def test_the_scripts_leave_the_files_of_a_deb_alone(server, command):
+    stage = server.folder / "stage"
+    server.install("--service", DESTDIR="stage")
+    (stage / "usr/local/lib").rename(stage / "usr/lib")
+    before = files_in(stage)
+    refusal = server.install(*command[1:], script=command[0], DESTDIR="stage", expect=3)
+    assert "came from a .deb" in refusal.stderr
+    assert files_in(stage) == before
+
+
+def test_a_deb_is_not_built_without_dpkg(server):
+    assert "Use --archive" in server.install("--deb", expect=3).stderr
+
+
+def test_an_archive_gets_wheels_for_each_python(server):
+    server.install("--archive=aarch64")
+    calls = server.calls("python -m pip download")
+    versions = [call.partition("--python-version ")[2].split()[0] for call in calls]
+    assert versions == ["3.10", "3.11", "3.12", "3.13", "3.14"]
+    assert all("manylinux_2_28_aarch64" in call and "x86_64" not in call for call in calls)
+    assert not server.venv.exists()
+
+
+@pytest.mark.parametrize(("built_with", "extras"), [([], ""), (["--burn"], "[burn-cu12]")])
+def test_an_archive_installs_what_it_holds_and_asks_no_index(server, built_with, extras):
+    server.unpack_archive(*built_with)
+    server.driver("580.65.06", "9.0")
+    server.install()
+    assert (server.cuda_python(), server.extras()) == ("cuda-python==12.9.*", extras)
+    offline = f"--no-index --find-links {server.checkout}/wheels "
+    assert all(offline in call for call in server.calls("python -m pip install"))
+
+
+@pytest.mark.parametrize(
+    ("program", "answer", "reason"),
+    [
+        ("uname", "echo aarch64", "is for x86_64, and this machine is aarch64"),
+        ("getconf", "echo glibc 2.17", "glibc 2.28 or newer, and this machine has glibc 2.17"),
+        ("getconf", "exit 1", "this machine has another C library"),
+        ("python3", PYTHON.format(version="3.9", home="/usr"), "needs Python 3.10 to 3.14"),
+        ("python3", PYTHON.format(version="3.15", home="/usr"), "needs Python 3.10 to 3.14"),
+    ],
+    ids=["architecture", "old glibc", "musl", "old python", "new python"],
+)
+def test_an_archive_says_where_it_does_not_fit(server, program, answer, reason):
+    server.unpack_archive()
+    server.debian()
+    server.fake(program, answer)
+    assert reason in server.install(expect=3).stderr
+    assert server.calls("apt-get", "python3 -m venv") == []
+
+
+def test_an_archive_says_what_it_lacks(server):
+    server.unpack_archive()
+    assert "has no cuBLAS" in server.install("--burn", expect=3).stderr
+    assert "needs a checkout" in server.install("--test", expect=2).stderr
+
+
+@pytest.mark.parametrize("purge", [False, True])
+def test_uninstalling_leaves_nothing_to_export(server, purge):
+    stage = server.folder / "stage"
+    server.install("--service", DESTDIR="stage")
+    (stage / "opt/nvlinkmon/bin/python").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"')
+    (stage / "etc/nvlinkmon/nvlinkmon.yaml").write_text("textfile: /var/lib/exporter/gpu.prom")
+    data = {"var/lib/nvlinkmon/memory.db", "etc/systemd/system/nvlinkmon.service.d/tls.conf"}
+    verdict = "var/lib/nvlink-check/nvlink_check.prom"
+    foreign = "var/lib/exporter/disks.prom"
+    enabled = "etc/systemd/system/timers.target.wants/nvlink-check.timer"
+    for name in (*data, verdict, foreign, enabled, "var/lib/exporter/gpu.prom"):
+        (stage / name).parent.mkdir(parents=True, exist_ok=True)
+        (stage / name).touch()
+    (stage / "var/lib/exporter/check.prom").symlink_to(f"/{verdict}")
+    settings = {f"etc/nvlinkmon/{name}" for name in files_in(stage / "etc/nvlinkmon")}
+
+    script = stage / "opt/nvlinkmon/share/install/uninstall.sh"
+    server.install("--all", script=script, DESTDIR="stage", expect=2)
+    server.install(*["--purge"][:purge], script=script, DESTDIR="stage")
+    kept = set() if purge else {*data, *settings, "etc/logrotate.d/nvlinkmon"}
+    assert files_in(stage) == {foreign, *kept}

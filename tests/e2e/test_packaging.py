@@ -6,8 +6,10 @@ import sys
 import sysconfig
 import venv
 from importlib import metadata
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from nvlinkmon import __version__
 from tests.e2e.shipped import ROOT, run
@@ -18,6 +20,12 @@ def wheel(folder):
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
     (path,) = folder.glob("*.whl")
     return path
+
+
+def service_wheel(folder):
+    # This Python has no site-packages, so hatchling is out of reach. 3.10 needs pip's tomli.
+    bare = ["-S"] if sys.version_info >= (3, 11) else []
+    return Path(run(sys.executable, *bare, ROOT / "install/make_wheel.py", ROOT, folder).strip())
 
 
 def git_url(folder):
@@ -45,7 +53,7 @@ def files(package):
     return {path.relative_to(package) for path in paths if path.is_file()}
 
 
-@pytest.mark.parametrize("source", [wheel, git_url, container_context])
+@pytest.mark.parametrize("source", [wheel, service_wheel, git_url, container_context])
 def test_an_installation_is_whole_and_runs(source, machine, tmp_path):
     home = tmp_path / "venv"
     venv.create(home, symlinks=True)
@@ -74,3 +82,13 @@ def test_an_installation_is_whole_and_runs(source, machine, tmp_path):
     assert "jinja2>=3" in installed.requires
     for package in ("nvlinkmon", "bwtest"):
         assert __version__ in run(python, "-m", package, "--version", **outside)
+
+
+def test_the_services_wheel_asks_for_what_hatchlings_does(tmp_path):
+    def declared(build):
+        (folder := tmp_path / build.__name__).mkdir()
+        (made,) = metadata.distributions(path=[str(build(folder))])
+        needs = {Requirement(line) for line in made.requires}
+        return made.version, made.metadata["Requires-Python"], set(made.entry_points), needs
+
+    assert declared(service_wheel) == declared(wheel)

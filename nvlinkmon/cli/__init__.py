@@ -1,5 +1,6 @@
 """The `nvlinkmon` command."""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from nvlinkmon.cli import commands, options
+from nvlinkmon.cli.commands import status
 from nvlinkmon.common import command
 from nvlinkmon.common.delivery import check_targets, is_named_json
 from nvlinkmon.common.errors import UsageError
@@ -146,4 +148,4 @@ app = command.new_app(_monitor, _EPILOG, commands)
 
 
 def main() -> None:
-    command.run(app, "nvlinkmon")
+    command.run(app, "nvlinkmon", status.parse_usual(sys.argv[1:]))

@@ -80,11 +80,14 @@ def refuse_options_before_subcommand(context: typer.Context, allowed: Collection
         )
 
 
-def run(app: typer.Typer, name: str) -> NoReturn:
-    """Run `app` on the process's arguments and exit. Raise `typer.Exit` for another code."""
+def run(app: typer.Typer, name: str, parsed: Callable[[], None] | None = None) -> NoReturn:
+    """Run `app` on the process's arguments and exit. Raise `typer.Exit` for another code.
+
+    `parsed` is run in its place, by a caller that has read the arguments itself.
+    """
     _fill_closed_streams()
     try:
-        code = _invoke(app, name)
+        code = _invoke(app, name, parsed)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes stdout once more as it exits, and would complain.
@@ -109,14 +112,13 @@ def run(app: typer.Typer, name: str) -> NoReturn:
     sys.exit(code)
 
 
-def _invoke(app: typer.Typer, name: str) -> int:
-    command = typer.main.get_command(app)
-    if os.environ.get(f"_{name}_COMPLETE".replace("-", "_").upper()):
-        command.main(prog_name=name)  # a shell asks for completions; Typer answers and exits
+def _invoke(app: typer.Typer, name: str, parsed: Callable[[], None] | None) -> int:
     # Typer's own main exits with 1 on a closed pipe, and status 1 drains nodes.
     try:
-        with _parse_arguments(command, name) as context:
-            command.invoke(context)
+        if parsed:
+            parsed()
+        else:
+            _parse_and_invoke(typer.main.get_command(app), name)
     except typer.Exit as stop:
         return stop.exit_code
     except _ParsingError as error:
@@ -125,6 +127,13 @@ def _invoke(app: typer.Typer, name: str) -> int:
         path = error.ctx.command_path if getattr(error, "ctx", None) else name
         raise UsageError(f"{cause}{full_stop} `{path} --help` lists the options.") from None
     return 0
+
+
+def _parse_and_invoke(command: Any, name: str) -> None:
+    if os.environ.get(f"_{name}_COMPLETE".replace("-", "_").upper()):
+        command.main(prog_name=name)  # a shell asks for completions; Typer answers and exits
+    with _parse_arguments(command, name) as context:
+        command.invoke(context)
 
 
 def _parse_arguments(command: Any, name: str) -> Any:

@@ -8,8 +8,12 @@ from tests.e2e.daemon import LISTEN, Daemon
 
 class Server:
     def __init__(self, machine, folder):
-        self.machine, self.gpus, self.folder = machine, machine.gpus, folder
+        self.machine, self.folder = machine, folder
         machine.env["NVLINKMON_STATE_DIR"] = str(folder)
+
+    @property
+    def gpus(self):
+        return self.machine.gpus
 
     def start(self, *arguments, settled=True, **options):
         """Start the service, and wait until the memory has its first verdict."""

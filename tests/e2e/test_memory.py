@@ -1,10 +1,17 @@
 """Failures stand across restarts until a test or an operator ends them."""
 
 import json
+import re
 import signal
+import time
 
 import pytest
 
+from nvlinkmon.common.clock import boot_id
+from nvlinkmon.hardware.model import Gpu
+from nvlinkmon.health import catalogue
+from nvlinkmon.memory.ledger import add_failures
+from nvlinkmon.memory.store import Store
 from tests.doubles import wait_until
 from tests.e2e.daemon import LISTEN, Daemon, Metrics
 from tests.e2e.memory import Server
@@ -245,3 +252,30 @@ def test_a_lost_switch_is_one_failure(machine, tmp_path):
     wait_until(lambda: "time" in server.findings()["switch_lost"]["evidence"])
     assert list(server.findings()) == ["switch_lost"]
     assert server.headline().startswith("switch 00000000:")
+
+
+@pytest.mark.parametrize("form", ["text", "json"])
+def test_the_usual_status_loads_no_slow_library_and_says_what_any_other_does(server, form):
+    server.gpus[1].links[7].state = "inactive"
+    server.run("--once")
+    usual = ("status", "--state-dir", server.folder, "-f", form)
+    quick = server.run(*usual, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "sqlite3" in quick.stderr
+    assert not re.search("pydantic|pynvml|prometheus|yaml", quick.stderr)
+    parsed = server.run("status", f"--state-dir={server.folder}", "-f", form.upper())
+    untimed = [re.sub('"time": .*', "", result.stdout) for result in (quick, parsed)]
+    assert (quick.returncode, untimed[0]) == (1, untimed[1])
+
+
+def test_the_service_and_a_check_share_the_memory_of_one_gpu(one_gpu, tmp_path):
+    server = Server(one_gpu, tmp_path)
+    daemon = server.start()
+    assert server.headline() == "pass: the PCIe errors of 1 GPU"
+    with Store(tmp_path).changing() as change:
+        uuid = change.memory.service.gpus[0].uuid
+        lost = catalogue.GPU_LOST.about_gpu(Gpu(0, uuid), "is lost.")
+        add_failures(change.memory, [lost], time.time(), boot_id())
+    assert server.headline() == "GPU 0: FAIL gpu_lost"
+    result = server.check()
+    assert "This check ended the gpu_lost failure of GPU 0." in result.stdout
+    assert [result.returncode, server.status().returncode, daemon.stop()] == [0, 0, 0]

@@ -1,6 +1,9 @@
 """`nvlinkmon status`."""
 
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -45,3 +48,21 @@ def command(
         Format.JSON: partial(status.as_json, verdict, recall.memory),
     }
     raise typer.Exit(delivery.write(renderers, verdict.exit_code))
+
+
+def parse_usual(arguments: list[str]) -> Callable[[], None] | None:
+    """Read the command lines that a scheduler repeats, and leave all others to Typer.
+
+    Typer's parser imports pydantic, which would take as long as all the rest of `status`.
+    """
+    if arguments[:1] != ["status"] or len(arguments) % 2 == 0:
+        return None
+    settings: dict[str, Any] = {}
+    for flag, value in zip(arguments[1::2], arguments[2::2], strict=True):
+        if flag in ("--state-dir", "--config"):
+            settings[flag[2:].replace("-", "_")] = Path(value)
+        elif flag in ("-f", "--format") and value in ("text", "json"):
+            settings["format"] = Format(value)
+        else:
+            return None
+    return partial(command, **settings)

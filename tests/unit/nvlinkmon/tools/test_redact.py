@@ -76,3 +76,58 @@ def test_serials_go_and_a_placeholder_takes_no_zero_with_it():
 )
 def test_a_file_keeps_its_kind(name, expected):
     assert Redactor(["node1.lab.example.org"], []).file_name(name) == expected
+
+
+def test_nvidia_smis_placeholders_and_the_kernels_numbers_stay():
+    text = (
+        "Serial Number   : N/A\nHostname   : N/A\nGPU Fabric GUID   : 0x0000000000000000\n"
+        "ClusterUUID   : 00000000-0000-0000-0000-000000000000\nGPU Recovery Action   : None\n"
+        '{"serial": "None"} Xid 119, 0x0000000020800a4c at 0xffffffffc0a1b2c3, serial console\n'
+    )
+    assert redact(text) == text
+
+
+def test_a_guid_has_one_stand_in_however_it_is_written():
+    text = "0x0002C903003F3BF8 0x2c903003f3bf8 0002c903003f3bf8 0002:c903:003f:3bf8 2:c903:3f:3bf8"
+    assert redact(text).split() == ["redacted-guid-1"] * 5
+
+
+# Each kind of name, and the lines from which it can be learnt.
+NAMES = {
+    st.from_regex(r"[g-k]{1,2}-?[1-9]{1,3}", fullmatch=True): (
+        '{{"host": "{}"}}',
+        "Dec 25 10:00:00 {} nv-fabricmanager[29]: started",
+        "    Hostname      : {}",
+    ),
+    st.from_regex(r"Q?16[0-9]{11}", fullmatch=True): (
+        '{{"serial": "{}"}}',
+        "    Chassis Serial Number                 : {}",
+        "<chassis_serial_number>{}</chassis_serial_number>",
+    ),
+    st.integers(2**60, 2**63).map("{:x}".format): ("GPU PDI   : 0x{}", "gpuGuid {},", "-g 0x{}"),
+    st.uuids(version=4).map(str): ("(UUID: GPU-{})", "ClusterUUID   : {}", "pod {}"),
+}
+MENTIONS = ("{}", "({}),", "/logs/{}_1.txt", r'"a\n{}"', "{}:0", "x={};")
+
+
+@st.composite
+def evidence(draw):
+    """Files whose lines are in any order, and the names in them. Many names start alike."""
+    names, lines = [], []
+    for kind, labels in NAMES.items():
+        for name in draw(st.lists(kind, min_size=1, max_size=8)):
+            names.append(name)
+            lines.append(draw(st.sampled_from(labels)).format(name))
+            spelt = draw(st.sampled_from([name, name.upper(), name.lower()]))
+            lines.append(draw(st.sampled_from(MENTIONS)).format(spelt))
+    lines = draw(st.permutations(lines))
+    return ["\n".join(lines[start::3]) for start in range(3)], names
+
+
+@given(evidence())
+def test_no_name_is_left_in_any_file_and_no_two_share_a_stand_in(case):
+    texts, names = case
+    redactor = Redactor([], texts)
+    redacted = "\n".join(map(redactor.text, texts)).lower()
+    assert [name for name in names if name.lower() in redacted] == []
+    assert len(set(map(redactor.text, names))) == len(set(names))

@@ -205,3 +205,12 @@ class Tuning(NamedTuple):
 def machine_kind(gpus: Sequence[Gpu]) -> str | None:
     names = Counter(gpu.name or "unknown GPU" for gpu in gpus)
     return " + ".join(f"{count} × {name}" for name, count in sorted(names.items())) or None
+
+
+@dataclass(frozen=True)
+class PartNumbers:
+    part_number: str | None = None
+    module_id: int | None = None
+    """The GPU's place on its baseboard, which need not follow its index."""
+    vbios: str | None = None
+    inforom: str | None = None

@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from nvlinkmon.common.errors import UnavailableError
-from nvlinkmon.hardware.model import Condition, Gpu, LinkStatus, PcieTraffic, Traffic, Xid
+from nvlinkmon.hardware.model import (
+    Condition,
+    Gpu,
+    LinkStatus,
+    PartNumbers,
+    PcieTraffic,
+    Traffic,
+    Xid,
+)
 
 PCIE_MIN_SECONDS = 0.11
 """Over 100 ms or less, the driver can report no PCIe traffic on a GPU under full load."""
@@ -34,6 +42,8 @@ class GpuReader(Protocol):
     def pcie_errors(self) -> Mapping[str, int]: ...
 
     def condition(self) -> Condition: ...
+
+    def part_numbers(self) -> PartNumbers: ...
 
     def processes(self) -> list[int] | None: ...
 

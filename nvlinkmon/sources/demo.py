@@ -12,6 +12,7 @@ from nvlinkmon.hardware.model import (
     Link,
     LinkState,
     LinkStatus,
+    PartNumbers,
     PcieTraffic,
     Traffic,
     Xid,
@@ -61,6 +62,9 @@ class DemoDevice:
 
     def condition(self) -> Condition:
         return Condition(Fabric("completed"), recovery_action="none")
+
+    def part_numbers(self) -> PartNumbers:
+        return PartNumbers()
 
     def processes(self) -> list[int]:
         return []

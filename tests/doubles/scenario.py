@@ -68,6 +68,7 @@ def _identify(gpu, index):
     gpu.uuid = f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, str(index))}"
     gpu.mig_uuid = f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, gpu.uuid)}"
     gpu.serial = str(1650000000000 + index)
+    gpu.module_id = (index + 4) % 8 + 1  # A baseboard does not count in the order of the bus.
     gpu.bus_id = f"{index // 8:08X}:{0x1A + 0x10 * (index % 8):02X}:00.0"
 
 

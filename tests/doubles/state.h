@@ -134,6 +134,10 @@ struct gpu {
     char uuid[48];
     char mig_uuid[48]; /* of its first instance */
     char serial[30];
+    char part_number[80];
+    char vbios[32];
+    char inforom[16];
+    uint32_t module_id;
     char bus_id[32];
     uint32_t pci_device_id;
     uint32_t architecture;

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from ctypes import c_uint
 
 import pynvml
 
@@ -15,6 +16,7 @@ from nvlinkmon.hardware.model import (
     CounterKey,
     Gpu,
     LinkStatus,
+    PartNumbers,
     PcieLink,
     PcieTraffic,
     Thermals,
@@ -167,6 +169,16 @@ class NvmlDevice:
             pcie_width=self._pcie_link.max_width,
             confined=confined(),
             uptime_seconds=min(round(uptime()), _LONGEST_UPTIME),
+        )
+
+    def part_numbers(self) -> PartNumbers:
+        handle = self._handle
+        return PartNumbers(
+            part_number=ask(pynvml.nvmlDeviceGetBoardPartNumber, handle) or None,
+            # Without a number of our own, pynvml uses one that all threads share.
+            module_id=ask(pynvml.nvmlDeviceGetModuleId, handle, c_uint()),
+            vbios=ask(pynvml.nvmlDeviceGetVbiosVersion, handle) or None,
+            inforom=ask(pynvml.nvmlDeviceGetInforomImageVersion, handle) or None,
         )
 
     def thermals(self) -> Thermals:

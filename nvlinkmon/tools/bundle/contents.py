@@ -15,23 +15,44 @@ from nvlinkmon.common.errors import NvlinkmonError, UnavailableError
 from nvlinkmon.common.text import printable, timestamp
 from nvlinkmon.config import Settings
 from nvlinkmon.hardware.model import Gpu
+from nvlinkmon.memory.location import no_memory, state_folder
+from nvlinkmon.memory.recall import Recall
+from nvlinkmon.memory.store import Store
+from nvlinkmon.outputs.lines import JsonLines, TextLines
 from nvlinkmon.recording.codec import encode, header
 from nvlinkmon.sources.kernel_log import KMSG
-from nvlinkmon.tools import doctor, health, topo
+from nvlinkmon.tools import doctor, health, status, topo
 from nvlinkmon.tools.bundle.archive import pack
 from nvlinkmon.tools.bundle.counters import counters_json
 from nvlinkmon.tools.bundle.given import Given
 from nvlinkmon.tools.bundle.kernel import driver_lines
+from nvlinkmon.tools.bundle.outside import Excerpt, log_excerpt, outputs_of
+from nvlinkmon.tools.bundle.parts import parts
 from nvlinkmon.tools.bundle.redact import Redactor
 from nvlinkmon.tools.watch import Watch
 
 _CONTENTS = {
-    "health": "the verdict on the recording, with each finding",
+    "health": "the verdict on the recording and the memory, with each finding",
+    "status": "the standing verdict in the service's memory",
+    "events": "the events in the service's memory, oldest first",
+    "parts": "the server's model, and each GPU's serial, part number, module id and VBIOS",
     "topology": "each GPU with its serial number, and each link's state and far end",
     "counters": "the driver's totals of traffic and errors",
     "recording": "raw readings, which `nvlinkmon health --replay recording.jsonl` plays",
     "doctor": "the versions of the driver, CUDA and the packages",
     "kernel": "the NVIDIA driver's lines in the kernel log, with every Xid and SXid",
+    "nvidia-smi": "the output of nvidia-smi",
+    "fabricmanager": "the fabric manager's log, and its unit's journal",
+    "nvlsm": "the log of the NVLink subnet manager",
+}
+# The first four are the queries on GPUs and links that NVIDIA's nvidia-bug-report.sh makes.
+_COMMANDS = {
+    "nvidia-smi.query.txt": "nvidia-smi -q",
+    "nvidia-smi.nvlink-status.txt": "nvidia-smi nvlink --status",
+    "nvidia-smi.nvlink-errors.txt": "nvidia-smi nvlink --errorcounters",
+    "nvidia-smi.nvlink-remote.txt": "nvidia-smi nvlink --remotelinkinfo",
+    "nvidia-smi.topo.txt": "nvidia-smi topo -m",
+    "fabricmanager.journal.txt": "journalctl -q --no-hostname -n 5000 -u nvidia-fabricmanager",
 }
 _READINGS = "health, topology, counters and recording"
 
@@ -50,9 +71,11 @@ class Bundle:
         self.name = time.strftime("nvlinkmon-bundle-%Y%m%dT%H%M%SZ", time.gmtime(self.time))
         self.missing: dict[str, str] = {}
         """The reason why each missing part is missing."""
-        self.watch: Watch | None = None
+        self._watch: Watch | None = None
 
-    def collect(self, seconds: float, timeout: float, baseline: Sequence[Gpu]) -> None:
+    def collect(
+        self, seconds: float, timeout: float, baseline: Sequence[Gpu], fabric_log: Path
+    ) -> None:
         settings, hung = self._settings, False
         with self._part("doctor"):
             facts = doctor.gather(settings.kernel_log, timeout, demo=settings.demo)
@@ -60,6 +83,8 @@ class Bundle:
             checks = doctor.examine(facts)
             self._files["doctor.txt"] = doctor.as_text(checks, self._source)
             self._files["doctor.json"] = doctor.as_json(checks, self._source, facts)
+            if not settings.demo:
+                self._add("parts.json", parts(facts))
         with self._part(_READINGS):
             if hung:  # the driver would hang or crash this process too
                 raise UnavailableError("the driver hangs or crashes. See doctor.txt.")
@@ -68,6 +93,17 @@ class Bundle:
             if settings.demo and settings.kernel_log == KMSG:
                 raise UnavailableError("the demo has no kernel log.")
             self._files["kernel.log"] = driver_lines(settings.kernel_log)
+        if not settings.demo:
+            with self._part("status and events"):
+                self._recall()
+            with self._part("other programs' output"):
+                self._copy_logs(fabric_log, timeout)
+                self._run_commands(timeout)
+
+    @property
+    def interrupted(self) -> int:
+        """The exit code, if a signal has cut the watch short."""
+        return self._watch.interrupted if self._watch else 0
 
     def archive(self, given: Sequence[Given], hide: Sequence[str] | None) -> bytes:
         """`hide` lists further host names to redact. None turns redaction off."""
@@ -87,7 +123,7 @@ class Bundle:
         settings = self._settings
         if settings.kernel_log != KMSG and not _can_follow(settings.kernel_log):
             settings = replace(settings, kernel_log=Path(os.devnull))
-        self.watch = watch = Watch(settings)
+        self._watch = watch = Watch(settings, remember=True)
         review = watch.run(seconds, baseline, lambda reading: lines.append(encode(reading)))
         self._files |= {
             "health.txt": health.as_text(review, source),
@@ -97,6 +133,40 @@ class Bundle:
             "counters.json": counters_json(review.snapshot, source),
             "recording.jsonl": "".join(lines),
         }
+
+    def _recall(self) -> None:
+        folder = state_folder(self._settings.state_dir)
+        if not folder or Store(folder).read() is None:
+            raise UnavailableError(f"{no_memory(folder)}.")
+        recall = Recall(folder)
+        verdict = recall.status()
+        self._files["status.txt"] = status.as_text(verdict)
+        self._files["status.json"] = status.as_json(verdict, recall.memory)
+        events, whole = Store(folder).events()
+        self._files["events.txt"] = "".join(map(TextLines("nvml").event, events))
+        self._files["events.jsonl"] = "".join(map(JsonLines("nvml").event, events))
+        if not whole:
+            self.missing["some events"] = "the memory is damaged."
+
+    def _copy_logs(self, fabric_log: Path, timeout: float) -> None:
+        self._add("fabricmanager.log", log_excerpt(fabric_log, timeout))
+        subnet_log = fabric_log.parent / "nvlsm.log"
+        if os.path.lexists(subnet_log):  # Only baseboards from the B200 on have that manager.
+            self._add("nvlsm.log", log_excerpt(subnet_log, timeout))
+
+    def _run_commands(self, timeout: float) -> None:
+        """They come after the watch, whose readings they would delay."""
+        if self.interrupted:
+            raise UnavailableError("a signal came before nvidia-smi and journalctl were run.")
+        commands = {name: line.split() for name, line in _COMMANDS.items()}
+        for name, excerpt in outputs_of(commands, timeout).items():
+            self._add(name, excerpt)
+
+    def _add(self, name: str, excerpt: Excerpt) -> None:
+        if excerpt.text:
+            self._files[name] = excerpt.text
+        if excerpt.gap:
+            self.missing[f"a part of {name}" if excerpt.text else name] = excerpt.gap
 
     @contextmanager
     def _part(self, name: str) -> Iterator[None]:
@@ -112,7 +182,7 @@ class Bundle:
         if self._settings.demo:
             lines.append("[demo] The machine and all its figures are made up.")
         if redacted:
-            lines.append("Serial numbers, UUIDs and host names are replaced, alike in every file.")
+            lines.append("Serials, UUIDs, GUIDs and host names are replaced, alike in every file.")
         lines.append("")
         for part, meaning in _CONTENTS.items():
             if names := [name for name in self._files if name.startswith(f"{part}.")]:

@@ -15,7 +15,8 @@ _NO_UUID = "00000000-0000-0000-0000-000000000000"  # the cluster of a GPU that h
 _STRING = r'"([^"\\\n]{1,253})"'
 _TO_VALUE = r"[ \t:=>]{1,80}"  # from a label to its value, in nvidia-smi's text or XML, or in a log
 _SERIAL = re.compile(
-    rf'serial": ?{_STRING}|serial(?:[ _]?number)?{_TO_VALUE}((?=[\w-]{{0,63}}[0-9])\w[\w-]{{3,63}})',
+    rf'serial": ?{_STRING}|'
+    rf"serial(?:[ _]?number)?{_TO_VALUE}((?=[\w-]{{0,63}}[0-9])\w[\w-]{{3,63}})",
     re.IGNORECASE,
 )
 _PLACEHOLDERS = ("none", "unknown")
@@ -107,7 +108,7 @@ def _any_of(words: Collection[str]) -> str:
     """
     if not words:
         return "(?!)"
-    start = commonprefix([*words])
+    start = commonprefix([*words])  # noqa: RUF071 - these are no paths
     if len(words) == 1:
         return re.escape(start)
     rests = [word[len(start) :] for word in words]

@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Iterable
 from ctypes import byref, c_int
+from dataclasses import asdict
 
 from nvlinkmon.common.errors import UnavailableError
 from nvlinkmon.common.log import debug, enable_debug
@@ -90,6 +91,9 @@ def _answers(device: GpuReader) -> dict[str, object]:
     return {
         "uuid": gpu.uuid,
         "name": gpu.name,
+        "pci_bus_id": gpu.pci_bus_id,
+        "serial": gpu.serial,
+        "part_numbers": asdict(device.part_numbers()),
         "mig": gpu.mig,
         "links": len(up),
         "switched": any(link.remote_type == "switch" for link in gpu.links),

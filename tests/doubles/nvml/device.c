@@ -20,6 +20,13 @@ struct memory {
         return copy_text(text, size, gpu->member);                  \
     }
 
+#define OPTIONAL_TEXT(function, member)                                           \
+    EXPORT int function(struct gpu *gpu, char *text, unsigned size)               \
+    {                                                                             \
+        TRY(enter_gpu(gpu));                                                      \
+        return *gpu->member ? copy_text(text, size, gpu->member) : NOT_SUPPORTED; \
+    }
+
 #define NUMBER(function, expression)                       \
     EXPORT int function(struct gpu *gpu, unsigned *number) \
     {                                                      \
@@ -31,6 +38,10 @@ struct memory {
 TEXT(nvmlDeviceGetName, name)
 TEXT(nvmlDeviceGetUUID, uuid)
 TEXT(nvmlDeviceGetSerial, serial)
+TEXT(nvmlDeviceGetVbiosVersion, vbios)
+OPTIONAL_TEXT(nvmlDeviceGetBoardPartNumber, part_number)
+OPTIONAL_TEXT(nvmlDeviceGetInforomImageVersion, inforom)
+NUMBER(nvmlDeviceGetModuleId, gpu->module_id)
 NUMBER(nvmlDeviceGetIndex, gpu - machine->gpus)
 NUMBER(nvmlDeviceGetArchitecture, gpu->architecture)
 NUMBER(nvmlDeviceGetVirtualizationMode, gpu->vm)

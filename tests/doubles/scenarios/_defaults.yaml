@@ -12,6 +12,9 @@ cuda: {driver_version: 13000, first_gpu: 3, peer_limit: 80, latency_seconds: 2e-
        mps_server_pid: 4200001}
 gpu:                    # every GPU: an H100 SXM with no links
   name: NVIDIA H100 80GB HBM3
+  part_number: 692-2G520-0200-000
+  vbios: 96.00.74.00.01
+  inforom: G520.0200.00.05
   pci_device_id: 0x233010DE
   architecture: 9
   compute_capability: 90

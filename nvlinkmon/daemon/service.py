@@ -24,6 +24,7 @@ from nvlinkmon.health.naming import headline
 from nvlinkmon.memory.location import state_folder
 from nvlinkmon.outputs.log import Diagnostics, Log
 from nvlinkmon.outputs.textfile import Textfile
+from nvlinkmon.outputs.totals import Totals
 from nvlinkmon.outputs.writer import Writer
 from nvlinkmon.sampler import Control, SamplingPlan
 from nvlinkmon.sources.readings import Reading, Sink, Users
@@ -54,6 +55,7 @@ class Service:
         self._keeper: Keeper | None = None
         self._writers: list[Writer] = []
         self._failures: list[str] = []
+        self._totals = Totals()
         self._interrupted = self._ended = False
         plan = SamplingPlan(
             settings.interval,
@@ -191,7 +193,9 @@ class Service:
         remembered = self._keeper.remembered if self._keeper else None
         lost = sum(writer.lost for writer in self._writers)
         once, compact = self._settings.once, self._settings.compact_metrics
-        return Exposition(snapshot, self._feed.name, lost, once, compact, remembered).render()
+        return Exposition(
+            snapshot, self._feed.name, lost, once, compact, remembered, self._totals
+        ).render()
 
     def _status(self) -> str:
         """The line that `systemctl status` shows."""

@@ -1,15 +1,16 @@
 """A snapshot as Prometheus metrics. Whatever is unknown has no series."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from prometheus_client import Metric, generate_latest
 
 from nvlinkmon import __version__
 from nvlinkmon.hardware.model import C2C_PREFIX, RX, TX
 from nvlinkmon.health.naming import jobs_of, part_name
-from nvlinkmon.health.verdict import End, Finding, Verdict
+from nvlinkmon.health.verdict import End, Finding, Scope, Verdict
 from nvlinkmon.memory.remembered import Remembered
+from nvlinkmon.outputs.totals import BUSES, GpuTotals, Totals
 from nvlinkmon.tracker.snapshot import GpuState, Snapshot
 
 METRICS = {
@@ -25,6 +26,11 @@ METRICS = {
     "nvlink_bit_error_rate": "The link's effective bit error rate.",
     "nvlink_symbol_error_rate": "The link's rate of errors that no correction mended.",
     "nvlink_links_expected": "How many links the GPU should have up.",
+    "nvlink_gpu_transmit_bytes_total": "Payload sent on all of the GPU's links.",
+    "nvlink_gpu_receive_bytes_total": "Payload received on all of the GPU's links.",
+    "nvlink_gpu_errors_total": "The GPU's errors of every type, on all links of one bus.",
+    "nvlink_gpu_links_up": "How many of the GPU's links are active or asleep.",
+    "nvlink_gpu_capacity_bytes_per_second": "The nominal speed of the links that are up, one way.",
     "nvlink_pcie_transmit_bytes_total": "Sent over PCIe, with protocol overhead.",
     "nvlink_pcie_receive_bytes_total": "Received over PCIe, with protocol overhead.",
     "nvlink_pcie_errors_total": "The GPU's PCIe errors, as the driver counts them.",
@@ -52,6 +58,7 @@ METRICS = {
 """The help text of each metric. Those that end in _total are counters, and the rest gauges."""
 
 _BYTES = {TX: "nvlink_transmit_bytes_total", RX: "nvlink_receive_bytes_total"}
+_GPU_BYTES = {TX: "nvlink_gpu_transmit_bytes_total", RX: "nvlink_gpu_receive_bytes_total"}
 
 _Labels = Mapping[str, str]
 _Series = tuple[str, _Labels, float | None]
@@ -67,7 +74,10 @@ class Exposition:
     brief: bool = False
     """Leave out the totals that we add up ourselves, which would restart with each short run."""
     compact: bool = False
+    """Give totals by GPU, and a link's series only while the link is bad."""
     remembered: Remembered | None = None
+    totals: Totals = field(default_factory=Totals)
+    """All snapshots of one run must share it."""
 
     def render(self) -> bytes:
         return generate_latest(self)  # type: ignore[arg-type, unused-ignore]
@@ -100,16 +110,38 @@ class Exposition:
             for outcome, count in remembered.checks.items():
                 yield "nvlink_checks_total", {"outcome": outcome}, count
         yield from _verdict_series(verdict)
-        for state in snapshot.gpus:
+        totals = self.totals.of(snapshot) if self.compact else None
+        for position, state in enumerate(snapshot.gpus):
             gpu = state.gpu
             labels = _labels(gpu=gpu.index, uuid=gpu.uuid)
             about = _labels(name=gpu.name, pci_bus_id=gpu.pci_bus_id, driver=snapshot.driver)
             yield "nvlink_gpu_info", labels | about, 1
             yield from _gpu_series(state, labels)
-            yield from _link_series(state, labels)
+            if totals:
+                yield from self._compact_series(state, labels, totals[position], verdict)
+            else:
+                yield from _full_series(state, labels)
             if not self.brief:
                 yield "nvlink_pcie_transmit_bytes_total", labels, state.pcie_bytes.tx
                 yield "nvlink_pcie_receive_bytes_total", labels, state.pcie_bytes.rx
+
+    def _compact_series(
+        self, state: GpuState, gpu: dict[str, str], sums: GpuTotals, verdict: Verdict
+    ) -> Iterator[_Series]:
+        """A bad link's bytes are left out, or a query would take them for the GPU's."""
+        yield "nvlink_gpu_links_up", gpu, state.wiring.links_up
+        yield "nvlink_gpu_capacity_bytes_per_second", gpu, state.wiring.capacity
+        for name, total in () if self.brief else sums.totals.items():
+            if name in BUSES:
+                yield "nvlink_gpu_errors_total", gpu | {"bus": name}, total
+            else:
+                yield _GPU_BYTES[name], gpu, total
+        for code, count in state.xids.items():
+            yield "nvlink_xid_events_total", gpu | {"xid": str(code)}, count or None
+        ends = (end for finding in verdict.findings for end in finding.ends)
+        named = {end.link for end in ends if end.uuid == state.gpu.uuid}
+        down = {link.number for link in state.wiring.links if link.state.up is False}
+        yield from _link_series(state, gpu, named | down | sums.erring)
 
 
 def _verdict_series(verdict: Verdict) -> Iterator[_Series]:
@@ -130,7 +162,16 @@ def _verdict_series(verdict: Verdict) -> Iterator[_Series]:
     }
     for (severity, code, scope, part), finding in causes.items():
         labels = _labels(severity=severity, code=code, scope=scope, part=part)
-        yield "nvlink_finding_info", labels | {"jobs": jobs_of(finding)}, 1
+        yield "nvlink_finding_info", labels | _place(finding) | {"jobs": jobs_of(finding)}, 1
+
+
+def _place(finding: Finding) -> dict[str, str]:
+    """The labels of the GPU and the link that `part_name` names, if it names only one."""
+    ends = _named_ends(finding) if finding.scope in (Scope.GPU, Scope.LINK) else [End()]
+    first = min(ends, key=lambda end: end.gpu or 0)
+    links = {end.link for end in ends if end.gpu == first.gpu}
+    link = first.link if finding.scope is Scope.LINK and len(links) == 1 else None
+    return _labels(gpu=first.gpu, uuid=first.uuid, link=link)
 
 
 def _named_ends(finding: Finding) -> list[End]:
@@ -149,13 +190,6 @@ def _gpu_series(state: GpuState, gpu: dict[str, str]) -> Iterator[_Series]:
     yield "nvlink_links_expected", gpu, state.wiring.expected
     yield "nvlink_transmit_peak_bytes_per_second", gpu, state.peak.tx
     yield "nvlink_receive_peak_bytes_per_second", gpu, state.peak.rx
-    for name, total in state.pcie_errors[-1].items() if state.pcie_errors else ():
-        metric = (
-            "nvlink_c2c_errors_total" if name.startswith(C2C_PREFIX) else "nvlink_pcie_errors_total"
-        )
-        yield metric, gpu | {"type": name.removeprefix(C2C_PREFIX)}, total
-    for code, count in state.xids.items():
-        yield "nvlink_xid_events_total", gpu | {"xid": str(code)}, count
     if fabric := state.condition.fabric:
         about = _labels(state=fabric.state, cluster_uuid=fabric.cluster_uuid, clique=fabric.clique)
         yield "nvlink_fabric_info", gpu | about, 1
@@ -163,9 +197,28 @@ def _gpu_series(state: GpuState, gpu: dict[str, str]) -> Iterator[_Series]:
         yield "nvlink_gpu_workload_info", gpu | _labels(**workload._asdict()), 1
 
 
-def _link_series(state: GpuState, gpu: dict[str, str]) -> Iterator[_Series]:
-    links = {link.number: gpu | {"link": str(link.number)} for link in state.wiring.links}
-    for link in state.wiring.links:
+def _full_series(state: GpuState, gpu: dict[str, str]) -> Iterator[_Series]:
+    for name, total in state.pcie_errors[-1].items() if state.pcie_errors else ():
+        metric = (
+            "nvlink_c2c_errors_total" if name.startswith(C2C_PREFIX) else "nvlink_pcie_errors_total"
+        )
+        yield metric, gpu | {"type": name.removeprefix(C2C_PREFIX)}, total
+    for code, count in state.xids.items():
+        yield "nvlink_xid_events_total", gpu | {"xid": str(code)}, count
+    links = {link.number for link in state.wiring.links}
+    if traffic := state.traffic:
+        for (number, direction), count in zip(traffic.keys, traffic.values, strict=True):
+            if number in links:
+                yield _BYTES[direction], gpu | {"link": str(number)}, count * traffic.unit
+    yield from _link_series(state, gpu, links)
+
+
+def _link_series(
+    state: GpuState, gpu: dict[str, str], numbers: Collection[int | None]
+) -> Iterator[_Series]:
+    shown = [link for link in state.wiring.links if link.number in numbers]
+    links = {link.number: gpu | {"link": str(link.number)} for link in shown}
+    for link in shown:
         labels = links[link.number]
         about = _labels(
             version=link.version,
@@ -183,10 +236,6 @@ def _link_series(state: GpuState, gpu: dict[str, str]) -> Iterator[_Series]:
             labels,
             state.condition.symbol_error_rates.get(link.number),
         )
-    if traffic := state.traffic:
-        for (number, direction), count in zip(traffic.keys, traffic.values, strict=True):
-            if number in links:
-                yield _BYTES[direction], links[number], count * traffic.unit
     for (number, name), total in state.statuses[-1].errors.items() if state.statuses else ():
         if number in links:
             yield "nvlink_errors_total", links[number] | {"type": name}, total

@@ -1,8 +1,9 @@
-"""/metrics and /healthz, on a server that idle, slow or many clients cannot block."""
+"""/metrics, /healthz and the runbook, on a server that idle, slow or many clients cannot block."""
 
 import errno
 import gzip
 import socket
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -12,10 +13,12 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
+from prometheus_client import CollectorRegistry, Info, generate_latest
 from prometheus_client.exposition import gzip_accepted
 
 from nvlinkmon.common.errors import UnavailableError
 from nvlinkmon.config import Address
+from nvlinkmon.outputs import runbook
 from nvlinkmon.outputs.tls import Certificates
 
 _MAX_CONNECTIONS = 400
@@ -47,6 +50,14 @@ class _Response:
             return self._bodies[zipped]
 
 
+def _runbook_offer(scheme: str) -> bytes:
+    """The series by which the rules find a monitor to link to."""
+    registry = CollectorRegistry()
+    meaning = "This address serves the runbook, as /docs/alerts.md."
+    Info("nvlinkmon_runbook", meaning, registry=registry).info({"scheme": scheme})
+    return generate_latest(registry)
+
+
 class _Handler(BaseHTTPRequestHandler):
     server: "Server"
     server_version, sys_version = "nvlinkmon", ""
@@ -62,9 +73,11 @@ class _Handler(BaseHTTPRequestHandler):
             problem = self.server.problem()
             status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
             self._send(status, f"{problem or 'ok'}\n".encode())
+        elif path in runbook.PAGES:
+            self._send(HTTPStatus.OK, runbook.page(path), "text/html; charset=utf-8")
         else:
             status = HTTPStatus.OK if path == "/" else HTTPStatus.NOT_FOUND
-            self._send(status, b"nvlinkmon serves /metrics and /healthz\n")
+            self._send(status, b"nvlinkmon serves /metrics, /healthz and /docs/alerts.md\n")
 
     do_HEAD = do_GET
 
@@ -106,7 +119,11 @@ class Server(ThreadingTCPServer):
         problem: Callable[[], str | None],
         certificates: Certificates | None = None,
     ) -> None:
-        self.page = _Response(render)
+        scheme = "https" if certificates else "http"
+        # A browser has no client certificate, so alerts must not link to a server that wants one.
+        closed = certificates and certificates.context().verify_mode == ssl.CERT_REQUIRED
+        offer = b"" if closed else _runbook_offer(scheme)
+        self.page = _Response(lambda: render() + offer)
         self.problem = problem
         self._certificates = certificates
         self._connections: dict[socket.socket, float] = {}  # oldest first, with their deadlines
@@ -121,7 +138,6 @@ class Server(ThreadingTCPServer):
             raise UnavailableError(
                 f"cannot listen on {address}: {error.strerror}. {advice}"
             ) from None
-        scheme = "https" if certificates else "http"
         self.url = f"{scheme}://{Address(*self.socket.getsockname()[:2])}/metrics"
         threading.Thread(target=self.serve_forever, args=[_SWEEP_SECONDS], daemon=True).start()
 

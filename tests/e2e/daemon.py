@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.doubles import wait_until
 
 LISTEN = ("--listen", "127.0.0.1:0")
+MODES = {"full": (), "compact": ("--compact-metrics",)}
 
 
 def fetch(url, context=None, headers=None):

@@ -19,10 +19,10 @@ from tests.doubles import wait_until
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def free_address():
+def free_address(host="127.0.0.1"):
     """A loopback HOST:PORT on which nothing listens now."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    with socket.create_server((host, 0)) as probe:
+        return f"{host}:{probe.getsockname()[1]}"
 
 
 def status(url):
@@ -41,17 +41,18 @@ class Prometheus:
     """Scrapes `targets` (HOST:PORT each) as the job `nvlinkmon`, and evaluates `rule_files`.
 
     Both happen every `interval` seconds. `job` adds keys to the scrape config, such as
-    `scheme`. The first scrape comes some 5 s after the start: wait for the data that you need.
+    `scheme`, and `config` to the whole file. The first scrape comes some 5 s after the start: wait
+    for the data that you need.
     """
 
-    def __init__(self, targets, interval=1.0, rule_files=(), job=None):
+    def __init__(self, targets, interval=1.0, rule_files=(), job=None, config=None):
         every = f"{round(interval * 1000)}ms"
         scrape = {"job_name": "nvlinkmon", "static_configs": [{"targets": list(targets)}]}
         self._config = {
             "global": {"scrape_interval": every, "evaluation_interval": every},
             "rule_files": [str(path) for path in rule_files],
             "scrape_configs": [scrape | (job or {})],
-        }
+        } | (config or {})
 
     def __enter__(self):
         assert shutil.which("prometheus"), "prometheus is missing: run ./install-deps.sh --test"

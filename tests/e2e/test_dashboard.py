@@ -11,6 +11,7 @@ from string import Template
 import pytest
 
 from tests.doubles import wait_until
+from tests.e2e.daemon import MODES
 from tests.e2e.prometheus import Prometheus, free_address
 from tests.e2e.shipped import DEPLOY
 
@@ -101,14 +102,16 @@ def labels_shown(panel, target):
     return {*columns, *linked, *re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))}
 
 
-def test_every_query_returns_data_with_the_labels_that_its_panel_shows(machine, tmp_path):
+@pytest.mark.parametrize("mode", MODES)
+def test_every_query_returns_data_with_the_labels_that_its_panel_shows(machine, tmp_path, mode):
     m = machine("blackwell")
     # Far ends that the driver names, beside those that it hides.
-    m.gpus[1].links[0].remote_bus_id = "00000000:05:00.0"
+    m.gpus[1].links[7].remote_bus_id = "00000000:05:00.0"
     kernel_log = tmp_path / "kmsg"
     kernel_log.touch()
     address, unreachable = free_address(), free_address()
-    m.start("nvlinkmon", "-q", "-i", "0.2", "--listen", address, "--kernel-log", kernel_log)
+    options = ("--listen", address, "--kernel-log", kernel_log, *MODES[mode])
+    m.start("nvlinkmon", "-q", "-i", "0.2", *options)
     values = {"instance": address, "gpu": "1", "__rate_interval": "10s"}
 
     with Prometheus([address, unreachable]) as prometheus:
@@ -116,17 +119,25 @@ def test_every_query_returns_data_with_the_labels_that_its_panel_shows(machine, 
         def ask(expr):
             return prometheus.query(Template(expr).substitute(values))
 
+        def figures():
+            return {
+                panel["title"]: ask(panel["targets"][0]["expr"])[0][1]
+                for panel in PANELS
+                if panel["type"] == "stat" and panel["options"]["textMode"] == "value"
+            }
+
         def answered(panel, target):
-            shown = labels_shown(panel, target)
+            shown = labels_shown(panel, target) - {"jobs"}  # No job runs here.
             return any(shown <= set(labels) for labels, _ in ask(target["expr"]))
 
-        wait_until(lambda: ask("nvlink_link_up") and len(ask("up")) == 2, timeout=60)
+        wait_until(lambda: ask("nvlink_health_links_judged > 0") and len(ask("up")) == 2, 60)
         for name in ("instance", "gpu"):
             series, label = re.fullmatch(
                 r"label_values\((.*), (\w+)\)", VARIABLES[name]["query"]
             ).groups()
             assert values[name] in [labels[label] for labels, _ in ask(series)]
 
+        assert figures()["Links down"] == 0
         m.gpus[1].links[7].state = "inactive"
         m.gpus[1].raise_xid(74)
         kernel_log.write_text("3,1,1,-;nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Fatal\n")
@@ -143,12 +154,7 @@ def test_every_query_returns_data_with_the_labels_that_its_panel_shows(machine, 
         except TimeoutError:
             pytest.fail(f"no data: {[target['expr'] for _, target in waiting]}")
 
-        figures = {
-            panel["title"]: ask(panel["targets"][0]["expr"])[0][1]
-            for panel in PANELS
-            if panel["type"] == "stat" and panel["options"]["textMode"] == "value"
-        }
-        assert figures == {
+        assert figures() == {
             "Hosts read": 1,
             "Hosts not read": 1,
             "Hosts failing": 1,

@@ -1,4 +1,4 @@
-# One monitor on each GPU node. Set `image` first; docs/reference/kubernetes.md explains the rest.
+# One monitor on each GPU node. Set both images first; docs/reference/kubernetes.md explains the rest.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -34,9 +34,25 @@ spec:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
+      # The kubelet makes the host's folder for root, and fsGroup does not apply to a hostPath.
+      initContainers:
+        - name: own-state
+          image: nvlinkmon:0.2.0
+          command: [chown, -R, "65532:65532", /var/lib/nvlinkmon]
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [CHOWN]
+          volumeMounts:
+            - name: state
+              mountPath: /var/lib/nvlinkmon
       containers:
         - name: nvlinkmon
-          image: nvlinkmon:0.1.0
+          image: nvlinkmon:0.2.0
           command: [nvlinkmon]
           args: [--listen, ":9846", --log-interval, "60"]
           # The runtime shows the pod every GPU. Requesting nvidia.com/gpu would take one away
@@ -47,6 +63,8 @@ spec:
           ports:
             - name: metrics
               containerPort: 9846
+              # Alerts link to the runbook on this port, unless you name a copy of your own.
+              hostPort: 9846
           readinessProbe:
             httpGet:
               path: /healthz
@@ -72,3 +90,11 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+          volumeMounts:
+            - name: state
+              mountPath: /var/lib/nvlinkmon
+      volumes:
+        - name: state
+          hostPath:
+            path: /var/lib/nvlinkmon
+            type: DirectoryOrCreate

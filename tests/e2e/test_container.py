@@ -40,7 +40,9 @@ def test_the_pod_sees_every_gpu_and_takes_none():
 
 
 def test_the_image_and_the_manifests_agree():
-    assert CONTAINER["image"] == f"nvlinkmon:{__version__}"
+    (first,) = POD["spec"]["initContainers"]
+    assert CONTAINER["image"] == first["image"] == f"nvlinkmon:{__version__}"
+    assert instruction("USER") in first["command"]
     assert yaml.safe_load(instruction("CMD")) == COMMAND
     assert int(instruction("EXPOSE")) == PORT["containerPort"]
     assert f":{PORT['containerPort']}" in COMMAND

@@ -9,7 +9,6 @@ from nvlinkmon.health import criteria, thresholds
 from nvlinkmon.health.kinds import Explains, FindingKind, Origin
 from nvlinkmon.health.steps import (
     REPAIR,
-    REPAIR_AFTER_BURN,
     REPAIR_GPU,
     REPAIR_SWITCH,
     TAKE_OUT,
@@ -420,7 +419,7 @@ WRONG_RESULTS = FindingKind(
     Origin.BURN,
     Severity.FAIL,
     "Computed values differ from the reference, or are NaN or infinite.",
-    REPAIR_AFTER_BURN,
+    REPAIR_GPU,
 )
 
 WORKER_DIED = FindingKind(
@@ -428,7 +427,7 @@ WORKER_DIED = FindingKind(
     Origin.BURN,
     Severity.FAIL,
     "The GPU's process died. The other GPUs burn on.",
-    REPAIR_AFTER_BURN,
+    REPAIR_GPU,
 )
 
 TOO_HOT = FindingKind(
@@ -436,7 +435,7 @@ TOO_HOT = FindingKind(
     Origin.BURN,
     Severity.FAIL,
     "The GPU reached `--max-temp`. The memory does not keep it, as the limit was yours.",
-    (Step.CHECK_COOLING, Step.BURN_REPAIR),
+    (Step.CHECK_COOLING,),
     stands=False,
 )
 

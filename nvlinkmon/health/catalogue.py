@@ -230,8 +230,7 @@ FABRIC_NOT_READY = FindingKind(
     "Fabric registration is not complete, or CUDA waits for it (error 802). It warns for "
     f"{thresholds.FABRIC_START_SECONDS // 60} minutes after the boot, or after a reset "
     "that the monitor saw. It ends when the GPU joins.",
-    (Step.CHECK_FABRIC_MANAGER, Step.CHECK_REPAIR),
-    steps_if_warning=(Step.CHECK_FABRIC_MANAGER,),
+    (Step.CHECK_FABRIC_MANAGER,),
     stands=False,
     explains=Explains.LATER_NVLINK,
 )

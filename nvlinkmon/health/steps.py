@@ -116,13 +116,6 @@ REPAIR_SWITCH: Steps = (
     *RESET_GPUS,
     *PUT_BACK,
 )
-REPAIR_AFTER_BURN: Steps = (
-    *TAKE_OUT,
-    Step.READ_XIDS,
-    *RESET_GPUS,
-    Step.BURN_REPAIR,
-    Step.TELL_VENDOR,
-)
 
 
 def advice(*steps: Step) -> str:

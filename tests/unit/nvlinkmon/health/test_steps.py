@@ -32,7 +32,7 @@ def test_every_reset_has_the_evidence_before_it_and_a_test_after_it(severity, sc
     for steps, at in resets:
         assert {Step.SAVE_EVIDENCE, Step.DRAIN} <= set(steps[:at])
         assert steps[at - 1 : at + 2] == RESET_GPUS
-        assert steps[at + 2] in (Step.CHECK_REPAIR, Step.BURN_REPAIR)
+        assert steps[at + 2] is Step.CHECK_REPAIR
 
 
 @given(st.lists(st.sampled_from(Step), min_size=2, unique=True))

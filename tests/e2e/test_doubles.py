@@ -1,5 +1,6 @@
 """The doubles themselves: a test on them proves nothing unless they do what their README says."""
 
+import sys
 from uuid import UUID
 
 import pynvml
@@ -422,3 +423,11 @@ def test_gpus_on_two_sockets_meet_through_the_cpu(machine):
     assert python("copy(0, 1), nvmlDeviceGetNvLinkRemoteDeviceType(gpu, 3)") == ([], 1)
     assert [link.tx.total > 0 for link in m.gpus[0].links] == [False] * 3 + [True] * 3
     assert (m.pair(0, 2).last_path, m.gpus[0].pcie.tx.total) == ("cpu", 0)
+
+
+def test_copies_work_with_the_unlimited_stack_that_slurmd_sets(machine):
+    m = machine("h100_switch", gpu_count=2, traffic=None, cuda={"first_gpu": 0})
+    # Linux then maps memory elsewhere. The hard limit is as far as any user may go.
+    limited = ["bash", "-c", 'ulimit -s "$(ulimit -Hs)" && exec "$@"', "-", sys.executable]
+    done = m.run(*limited, "-c", f"{CUDA}\nprint(copy(0, 1))")
+    assert done.stdout == "[]\n", done.stderr

@@ -8,8 +8,9 @@
 
 #include "cuda.h"
 
-#define DEVICE_START (1ULL << 44)
-#define DEVICE_END (1ULL << 46)
+/* Linux maps nothing this high. Lower down, where it maps depends on the stack's limit. */
+#define DEVICE_START (1ULL << 55)
+#define DEVICE_END (1ULL << 56)
 #define ALIGNMENT (2ULL << 20)
 
 struct allocation {

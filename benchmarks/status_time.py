@@ -15,7 +15,7 @@ from nvlinkmon.health import catalogue
 from nvlinkmon.health.events import Event, Level
 from nvlinkmon.health.verdict import End, Scope, Verdict
 from nvlinkmon.memory.ledger import add_failures
-from nvlinkmon.memory.model import Report
+from nvlinkmon.memory.model import Failure, Report
 from nvlinkmon.memory.store import MOST_EVENTS, Store
 
 RUNS = 15
@@ -33,7 +33,7 @@ def status_of(folder, events, failed_links):
     findings = [catalogue.LINK_DOWN.finding(Scope.LINK, [end], "It is down.") for end in ends]
     with Store(folder).changing() as change:
         change.memory.check = Report(time.time(), Verdict(covered=("the states of 144 links",)))
-        add_failures(change.memory, findings, time.time(), None)
+        add_failures(change.memory, [Failure(finding, time.time()) for finding in findings])
         change.events += [Event(time.time(), Level.WARN, "xid", "x" * 200)] * events
     return [sys.executable, "-m", "nvlinkmon", "status", "--state-dir", folder]
 

@@ -1,5 +1,6 @@
 """Stores a burn in the machine's memory."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,6 +29,7 @@ def remembered(
     ]
     test = LoadTest(
         started=started,
+        ended=time.time(),
         verdict=verdict,
         machine=machine,
         tested={record.gpu.index for record in passed},

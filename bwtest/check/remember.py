@@ -18,12 +18,14 @@ def remembered(report: CheckReport, recall: Recall, *, all_gpus: bool) -> CheckR
     timed = [pair for pair in report.bandwidths if not pair.busy]
     test = LoadTest(
         started=report.time - report.seconds,
+        ended=report.time,
         verdict=report.verdict,
         machine=(*report.gpus, *report.others),
         tested={int(end) for pair in timed for end in (pair.src, pair.dst) if end != HOST},
         linked_pairs={
             frozenset((int(pair.src), int(pair.dst))) for pair in timed if pair.path in OVER_NVLINK
         },
+        copy_bytes=report.size_bytes,
     )
     outcome: str = report.verdict.outcome
     if outcome == "unknown":

@@ -13,17 +13,16 @@ from typing import Any
 from nvlinkmon.common.clock import boot_id
 from nvlinkmon.common.errors import UnavailableError
 from nvlinkmon.daemon.monitor import Monitor
-from nvlinkmon.health import catalogue
 from nvlinkmon.health.criteria import Criteria
 from nvlinkmon.health.events import Event
 from nvlinkmon.health.thresholds import HISTORY_SECONDS
 from nvlinkmon.memory import ledger
 from nvlinkmon.memory.criteria import encode_criteria
 from nvlinkmon.memory.heartbeat import Heartbeat
-from nvlinkmon.memory.model import Clearance, Memory, Report
+from nvlinkmon.memory.model import Clearance, Failure, Memory, Report
 from nvlinkmon.memory.remembered import Remembered
 from nvlinkmon.memory.standing import in_doubt
-from nvlinkmon.memory.store import MOST_EVENTS, Store
+from nvlinkmon.memory.store import DISK_FULL, MOST_EVENTS, Store
 from nvlinkmon.tracker.snapshot import Judgement
 
 _LOOK_SECONDS = 1.0
@@ -31,25 +30,27 @@ _GATHER_SECONDS = 0.1
 _REREAD_SECONDS = 60.0
 _LAST_WRITE_SECONDS = 5.0
 _DRIVER_CLOSES = ("driver_released", "driver_down")
-_WHILE_TRAINING = {
-    kind.code
-    for kind in (
-        catalogue.NO_LINKS,
-        catalogue.SWITCH_LOST,
-        catalogue.LINKS_MISSING,
-        catalogue.LINK_DOWN,
-    )
-}
-"""Soon after a boot, these fail only while they last."""
 
 
 class Keeper:
     """While the file cannot be written, it holds everything, and writes it later."""
 
     def __init__(
-        self, folder: Path, warn: Callable[[str], None], log: Callable[[Event], None]
+        self,
+        folder: Path,
+        warn: Callable[[str], None],
+        log: Callable[[Event], None],
+        *,
+        brief: bool,
+        serving: bool,
     ) -> None:
-        """`log` gets the events that only the memory can give."""
+        """`log` gets the events that only the memory can give.
+
+        A `brief` run takes only a few samples. Only a monitor that is `serving` metrics waits for
+        another to give up the memory, so that none in a terminal takes over from the service.
+        """
+        self._brief, self._serving = brief, serving
+        self._refused = False
         self.remembered = Remembered()
         self._store = Store(folder)
         self._warn = warn
@@ -93,12 +94,20 @@ class Keeper:
         while not self._stopping:
             self._wake.clear()
             if self._is_behind():
-                self._update()
+                self._update_safely()
             self._beat()
             self._tried.set()
             if self._wake.wait(_LOOK_SECONDS) and not self._stopping:
                 time.sleep(_GATHER_SECONDS)
-        self._update()
+        self._update_safely()
+
+    def _update_safely(self) -> None:
+        """If this thread died, the metrics would go on showing its last verdict."""
+        try:
+            self._update()
+        except Exception as error:
+            self.remembered = replace(self.remembered, written=False)
+            self._warn_once(f"a bug keeps the memory from being written: {error!r}. Report it.")
 
     def _is_behind(self) -> bool:
         memory = self.remembered.memory
@@ -107,6 +116,7 @@ class Keeper:
         stored = memory.service.verdict
         return (
             bool(self._news)
+            or self._store.disk_is_full
             or memory.criteria != self._criteria
             or self._report(memory).verdict != stored
             or self._file_version() != self._version
@@ -120,13 +130,15 @@ class Keeper:
             with self._store.changing(thoroughly=self._file_version() != self._version) as change:
                 self._advance(memory := change.memory)
                 change.events += self._unsaved
+            self._unsaved.clear()
+            if self._store.disk_is_full:
+                raise UnavailableError(DISK_FULL)
         except UnavailableError as error:
             if not memory:
                 self._advance(memory := self._readable())
             self.remembered, self._version = Remembered(memory), None
-            self._warn_once(f"{error.cause}. Sampling goes on, and the status is not `pass`.")
+            self._warn_once(f"{error.cause}. Sampling goes on.")
         else:
-            self._unsaved.clear()
             self.remembered, self._version = Remembered(memory, True), self._file_version()
             damaged = "the memory was damaged. See `nvlinkmon status`."
             self._warn_once(damaged if memory.damaged else None)
@@ -135,10 +147,14 @@ class Keeper:
         if self._heartbeat and not self._heartbeat.removed:
             return
         folder = str(self._store.folder)
+        taken = UnavailableError(f"another monitor keeps the memory in {folder!r}.")
+        if self._refused and not self._serving:
+            raise taken
         try:
             self._heartbeat = Heartbeat(self._store.folder)
         except BlockingIOError:
-            raise UnavailableError(f"another monitor keeps the memory in {folder!r}.") from None
+            self._refused = True
+            raise taken from None
         except OSError as error:
             raise UnavailableError(
                 f"cannot keep a memory in {folder!r}: {error.strerror}."
@@ -186,13 +202,12 @@ class Keeper:
     ) -> None:
         """The judgement may be older than the `clearances`, and must not undo them."""
         verdict = judgement.verdict
-        findings = [
-            finding
+        found = (
+            Failure(finding, judgement.wall, self._boot_id)
             for finding in verdict.findings
-            if not (judgement.starting and finding.code in _WHILE_TRAINING)
-            and not any(clearance.touches(finding) for clearance in clearances)
-        ]
-        for event in ledger.add_failures(memory, findings, judgement.wall, self._boot_id):
+            if not any(clearance.touches(finding) for clearance in clearances)
+        )
+        for event in ledger.add_failures(memory, found, training=judgement.training):
             self._unsaved.append(event)
             self._log(event)
         if verdict.conclusive:
@@ -210,6 +225,7 @@ class Keeper:
             judgement.driver,
             memory.last_clearance,
             self._stopping,
+            self._brief,
         )
         stored = memory.service
         unchanged = stored and replace(report, wall=stored.wall) == stored and not self._stopping

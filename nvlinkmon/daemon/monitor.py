@@ -16,8 +16,8 @@ from nvlinkmon.tracker.snapshot import Judgement, RateReport, Snapshot
 
 _STALE_SECONDS = 5.0
 _HIDDEN = (
-    "a GPU's processes are not in /proc here, so their jobs cannot be named. Under systemd, set "
-    "ProtectProc=default. In a container, share the host's PID namespace."
+    "a GPU's processes are not in /proc here, so their jobs cannot be named. In a container, share "
+    "the host's PID namespace. Elsewhere, see whether hidepid or ProtectProc hides them."
 )
 
 

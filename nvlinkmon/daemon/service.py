@@ -102,7 +102,13 @@ class Service:
         if folder := self._state_folder():
             from nvlinkmon.daemon.keeper import Keeper
 
-            self._keeper = Keeper(folder, diagnostics.warn, self._log.event)
+            self._keeper = Keeper(
+                folder,
+                diagnostics.warn,
+                self._log.event,
+                brief=bool(self._count),
+                serving=bool(self._listen or settings.textfile),
+            )
             self._keeper.set_criteria(criteria, settings.baseline)
             listeners = replace(listeners, judged=self._keeper.take)
         if settings.record:

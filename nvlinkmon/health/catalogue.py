@@ -549,6 +549,8 @@ FEWER_GPUS = FindingKind(
     (Step.COUNT_GPUS,),
 )
 
+MISSING_LINKS = frozenset(kind.code for kind in (NO_LINKS, SWITCH_LOST, LINKS_MISSING, LINK_DOWN))
+
 _SPELLINGS = [value for value in globals().values() if isinstance(value, FindingKind)]
 
 ENTRIES = tuple(kind for kind in _SPELLINGS if not kind.synonym_of)

@@ -63,7 +63,9 @@ def _finding(plain: _Plain) -> Finding:
 
 def _failure(plain: _Plain) -> Failure:
     burn = plain["burn"] and BurnLoad(**plain["burn"])
-    return replace(Failure(**plain), finding=_finding(plain["finding"]), burn=burn)
+    failure = Failure(**plain)
+    finding, gpus = _finding(plain["finding"]), tuple(failure.tested_with)
+    return replace(failure, finding=finding, burn=burn, tested_with=gpus)
 
 
 def _report(plain: _Plain) -> Report:
@@ -96,6 +98,8 @@ _PARTS: dict[str, Callable[[Any], object]] = {
     "service": _report,
     "check": _report,
     "check_counts": Counter,
-    "criteria": dict,
+    "criteria": lambda plain: {
+        key: plain[key] for key in ("baseline_file", "baseline", "thresholds")
+    },
     "damaged": float,
 }

@@ -27,12 +27,16 @@ class DamageError(Exception):
     """The file holds something that we never wrote."""
 
 
+READ_ERRORS = (sqlite3.Error, DamageError, UnicodeDecodeError)
+"""Python fails to decode SQLite's message if that quotes a damaged name."""
+
+
 def is_damage(error: Exception) -> bool:
     """SQLite's plain `DatabaseError` means corruption. A full disk or a lock has a subclass."""
     unreadable = type(error) is sqlite3.OperationalError and str(error).startswith(
         ("no such", "unsupported file format")
     )
-    return unreadable or type(error) in (DamageError, sqlite3.DatabaseError)
+    return unreadable or type(error) in (DamageError, sqlite3.DatabaseError, UnicodeDecodeError)
 
 
 @contextmanager
@@ -82,7 +86,7 @@ def give_to_owner(descriptor: int, folder: Path) -> None:
 def readable_rows(path: Path, table: str) -> list[Any]:
     """Return each row that can still be read. A plain scan would end at the first damaged page."""
     rows = {}
-    with suppress(sqlite3.DatabaseError), connected(path) as database:
+    with suppress(*READ_ERRORS), connected(path) as database:
         database.execute("PRAGMA writable_schema = ON")  # SQLite then opens a file that is cut off.
 
         def walk(rowid: int, condition: str) -> tuple[int, bool]:
@@ -91,7 +95,7 @@ def readable_rows(path: Path, table: str) -> list[Any]:
             try:
                 while (row := database.execute(query, [rowid]).fetchone()) and row[0] not in rows:
                     rowid, rows[row[0]] = row[0], row[1:]
-            except sqlite3.DatabaseError:
+            except READ_ERRORS:
                 return rowid, True
             return rowid, False
 

@@ -23,12 +23,19 @@ class Heartbeat:
         self._path = folder / _NAME
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock()
             give_to_owner(self._descriptor, folder)
             self.beat(current=False)  # The memory still has the verdict of the last run.
         except OSError:
             os.close(self._descriptor)
             raise
+
+    def _lock(self) -> None:
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:  # A reader holds it for an instant, to see whether it is free.
+            time.sleep(0.1)
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     @property
     def removed(self) -> bool:

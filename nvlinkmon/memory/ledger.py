@@ -9,7 +9,7 @@ from nvlinkmon.health import catalogue
 from nvlinkmon.health.events import Event, event_about
 from nvlinkmon.health.naming import part_name, with_jobs, workloads_in
 from nvlinkmon.health.verdict import Finding, Severity
-from nvlinkmon.memory.model import BurnLoad, Clearance, Failure, Memory, key_of, places_of
+from nvlinkmon.memory.model import Clearance, Failure, Memory, key_of, places_of
 
 RETURN_SECONDS = 30 * DAY
 """How long an ended failure is kept."""
@@ -19,24 +19,33 @@ CLEAR = "`nvlinkmon clear`"
 
 
 def add_failures(
-    memory: Memory,
-    findings: Iterable[Finding],
-    wall: float,
-    boot_id: str | None,
-    burn: BurnLoad | None = None,
+    memory: Memory, found: Iterable[Failure], *, training: bool = False
 ) -> list[Event]:
-    """Keep the findings that fail. Return an event for each that has returned after a reset."""
+    """Keep those that stand. Return an event for each that has returned after a reset.
+
+    While the links may be `training`, those that are missing fail only while that lasts.
+    """
     events = []
-    for finding in filter(stands, findings):
-        known = memory.failures.get(key_of(finding))
-        goes_on = known and known.ended is None and not known.gone and known.boot_id == boot_id
-        if goes_on and not burn:
+    for failure in found:
+        finding = failure.finding
+        if not stands(finding) or (training and finding.code in catalogue.MISSING_LINKS):
             continue
-        if returned := _returned(memory, finding, boot_id):
-            _put(memory, Failure(returned, wall, boot_id, burn))
-            events.append(event_about(wall, returned))
-        hardest = burn or (known.burn if known and known.ended is None else None)
-        _put(memory, Failure(finding, wall, boot_id, hardest))
+        known = memory.failures.get(key_of(finding))
+        if known and known.ended is None:
+            by_test = failure.burn or failure.copy_bytes
+            if not (known.gone or by_test) and known.boot_id == failure.boot_id:
+                continue
+            # An easier test that also fails must not make the failure easier to end.
+            failure = replace(
+                failure,
+                burn=failure.burn or known.burn,
+                tested_with=tuple(sorted({*failure.tested_with, *known.tested_with})),
+                copy_bytes=max(failure.copy_bytes, known.copy_bytes),
+            )
+        if returned := _returned(memory, finding, failure.boot_id):
+            _put(memory, replace(failure, finding=returned))
+            events.append(event_about(failure.wall, returned))
+        _put(memory, failure)
     return events
 
 

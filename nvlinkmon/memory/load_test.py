@@ -19,6 +19,7 @@ class LoadTest:
     """What a check or a burn did. A GPU's number is its index."""
 
     started: float
+    ended: float
     verdict: Verdict
     machine: Sequence[Gpu]
     """Every GPU, tested or not."""
@@ -27,17 +28,34 @@ class LoadTest:
     linked_pairs: Collection[frozenset[int]]
     """The pairs that exchanged verified data over NVLink."""
     burn: BurnLoad | None = None
+    copy_bytes: int = 0
+    """The size of a check's copies."""
 
     @property
     def name(self) -> str:
         return "burn" if self.burn else "check"
+
+    def failures(self, boot_id: str | None) -> list[Failure]:
+        slots = tuple(gpu.pci_bus_id or "" for gpu in self.machine if gpu.index in self.tested)
+        return [
+            Failure(
+                finding,
+                self.ended,
+                boot_id,
+                self.burn,
+                tested_with=slots,
+                copy_bytes=self.copy_bytes,
+            )
+            for finding in self.verdict.findings
+        ]
 
     def passed_everything(self) -> bool:
         return bool(self.machine) and self._passed(self.machine, all_links=True)
 
     def disproves(self, failure: Failure) -> bool:
         finding = failure.finding
-        if failure.wall > self.started or not self._as_hard_as(failure.burn):
+        # A failure from the future was found before the clock was set back.
+        if self.started < failure.wall <= self.ended or not self._as_hard_as(failure):
             return False
         found = [(end, self._gpu_at(end)) for end in finding.ends]
         if any(end.gpu is not None and not gpu for end, gpu in found):
@@ -53,7 +71,14 @@ class LoadTest:
         )
         return self._passed([gpu for gpu, _ in ports], all_links=not (numbered or without_links))
 
-    def _as_hard_as(self, other: BurnLoad | None) -> bool:
+    def _as_hard_as(self, failure: Failure) -> bool:
+        """Unless a link is to blame, a fault may show only with some peers, or in large copies."""
+        finding, other = failure.finding, failure.burn
+        peers = {gpu.index for gpu in self.machine if gpu.pci_bus_id in failure.tested_with}
+        if finding.scope not in (Scope.LINK, Scope.PAIR) and not peers.issubset(self.tested):
+            return False
+        if finding.code == catalogue.SLOW.code and self.copy_bytes < failure.copy_bytes:
+            return False
         if not other or not self.burn:
             return not other
         long_enough = self.burn.seconds >= min(other.seconds, ENOUGH_BURN_SECONDS)

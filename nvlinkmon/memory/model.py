@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nvlinkmon.health.document import JudgedGpu
@@ -33,6 +33,10 @@ class Failure:
     reset: str | None = None
     """What may have reset the part since, such as `a reboot`."""
     ended: float | None = None
+    tested_with: tuple[str, ...] = ()
+    """The bus ids of the GPUs in the test that found it."""
+    copy_bytes: int = 0
+    """The size of that test's copies, if it was a check."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,11 @@ class Report:
     """The time of the latest clearance that the verdict allows for."""
     stopped: bool = False
     """Whether the service wrote this as it stopped."""
+    brief: bool = False
+    """Whether the monitor was started to take only a few samples."""
+
+
+_NONE = Report(0.0, Verdict())
 
 
 @dataclass
@@ -82,6 +91,18 @@ class Memory:
     @property
     def standing(self) -> list[Failure]:
         return [failure for failure in self.failures.values() if failure.ended is None]
+
+    @property
+    def gpus(self) -> tuple[JudgedGpu, ...]:
+        """The GPUs as they were last numbered."""
+        reports = filter(None, (self.service, self.check))
+        return max(reports, key=lambda report: (bool(report.gpus), report.wall), default=_NONE).gpus
+
+    def renumbered(self, finding: Finding) -> Finding:
+        """Give each GPU its present index, which changes when another is lost or returns."""
+        indices = {gpu.uuid: gpu.index for gpu in self.gpus if gpu.uuid}
+        ends = (replace(end, gpu=indices.get(end.uuid or "", end.gpu)) for end in finding.ends)
+        return replace(finding, ends=tuple(ends))
 
     @property
     def last_clearance(self) -> float | None:

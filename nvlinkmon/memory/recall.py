@@ -18,11 +18,12 @@ from nvlinkmon.memory.ledger import stands
 from nvlinkmon.memory.location import no_memory
 from nvlinkmon.memory.model import Memory, Report
 from nvlinkmon.memory.standing import in_doubt, with_history, with_standing
-from nvlinkmon.memory.store import Store
+from nvlinkmon.memory.store import DISK_FULL, Store
 
 CHECK_SECONDS = 7200.0
 """How long a check's verdict counts. The shipped timer runs one every hour."""
 _CATCH_UP_SECONDS = 5.0
+_NOT_UPDATING = "the service is not updating its memory. See `journalctl -u nvlinkmon`"
 
 
 class Recall:
@@ -39,6 +40,8 @@ class Recall:
             self.memory = Store(folder).read() if folder else None
         except UnavailableError as error:
             self._error = error.cause
+        if self.memory and folder and Store(folder).disk_is_full:
+            self._error = DISK_FULL
 
     def criteria(self, own: Criteria) -> Criteria:
         """Take from the service what a command has not set itself. `added_to` then says so."""
@@ -55,8 +58,10 @@ class Recall:
 
     def added_to(self, verdict: Verdict, selected: Collection[Gpu] | None = None) -> Verdict:
         """Add what the memory knows of the `selected` GPUs, or else of the whole machine."""
+        if self._error or (self._age or 0) > STALE_SECONDS:
+            verdict = in_doubt(verdict, self._error or _NOT_UPDATING)
         if not self.memory:
-            return in_doubt(verdict, self._error) if self._error else verdict
+            return verdict
         verdict = replace(verdict, mentions=(*self._mentions, *verdict.mentions))
         service = self.memory.service
         recent = service and (self._age is not None or _age_of(service) < HISTORY_SECONDS)
@@ -72,8 +77,9 @@ class Recall:
         check = memory.check
         if check and (_age_of(check) > CHECK_SECONDS or not self._allows_for_clearances(check)):
             check = None
-        if memory.service:
-            verdict = self._of_the_service(memory.service)
+        service = memory.service
+        if service and not (service.brief and check and check.wall > service.wall):
+            verdict = self._of_the_service(service)
         elif check:
             verdict = replace(check.verdict, findings=())
         else:
@@ -83,7 +89,7 @@ class Recall:
             findings = combine(verdict.findings, (Sighting(item, check.wall) for item in rest))
             mention = f"The last check, at {timestamp(check.wall)}: {check.verdict.outcome}."
             verdict = replace(verdict, findings=findings, mentions=(*verdict.mentions, mention))
-        return with_standing(verdict, memory)
+        return with_standing(in_doubt(verdict, self._error) if self._error else verdict, memory)
 
     def _of_the_service(self, report: Report) -> Verdict:
         if not self._allows_for_clearances(report):
@@ -93,7 +99,7 @@ class Recall:
                 return report.verdict
             reason = "the service is not running"
         elif self._age > STALE_SECONDS:
-            reason = "the service is not updating its memory. See `journalctl -u nvlinkmon`"
+            reason = _NOT_UPDATING
         else:
             return report.verdict
         return in_doubt(Verdict(), reason, "the present")

@@ -21,7 +21,11 @@ def with_standing(
     verdict: Verdict, memory: Memory, selected: Collection[Gpu] | None = None
 ) -> Verdict:
     """Add the failures that stand, on the `selected` GPUs or else on the whole machine."""
-    standing = [failure for failure in memory.standing if _concerns(failure.finding, selected)]
+    standing = [
+        replace(failure, finding=memory.renumbered(failure.finding))
+        for failure in memory.standing
+        if _concerns(failure.finding, selected)
+    ]
     returned = [item for item in standing if item.finding.code == catalogue.FAILURE_RETURNED.code]
     earlier = (Sighting(item.finding, item.wall) for item in standing if item not in returned)
     present = [_with_first_jobs(finding, memory) for finding in verdict.findings]

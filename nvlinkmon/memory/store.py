@@ -14,6 +14,7 @@ from nvlinkmon.common.errors import UnavailableError
 from nvlinkmon.health.events import Event, Level
 from nvlinkmon.memory import codec
 from nvlinkmon.memory.database import (
+    READ_ERRORS,
     DamageError,
     connected,
     drafted,
@@ -28,6 +29,8 @@ EVENT_SECONDS = 90 * DAY
 MOST_EVENTS = 20_000
 _ROOM_TO_MAKE = 1000
 _DAMAGED_COPIES = 3
+_LEAST_FREE_BYTES = 2**17
+DISK_FULL = "the memory's disk is full, so a failure could not be kept"
 
 
 @dataclass
@@ -44,6 +47,13 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.path = folder / "memory.db"
+
+    @property
+    def disk_is_full(self) -> bool:
+        with suppress(OSError):
+            usage = os.statvfs(self.folder)
+            return bool(usage.f_blocks) and usage.f_bavail * usage.f_frsize < _LEAST_FREE_BYTES
+        return False
 
     def read(self) -> Memory | None:
         """Return None if there is no memory. Of a damaged one, return what can be read."""
@@ -134,7 +144,7 @@ class Store:
         """Leave the block quietly at damage, so that the code after it can salvage."""
         try:
             yield
-        except (sqlite3.DatabaseError, DamageError) as error:
+        except READ_ERRORS as error:
             if not is_damage(error):
                 raise
 
@@ -142,7 +152,7 @@ class Store:
     def _explained(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.Error, DamageError) as error:
+        except (OSError, *READ_ERRORS) as error:
             cause = getattr(error, "strerror", None) or str(error) or "it is damaged"
             raise UnavailableError(
                 f"cannot {verb} the memory {str(self.path)!r}: {cause}.",

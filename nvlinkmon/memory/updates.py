@@ -7,16 +7,17 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from nvlinkmon.common.clock import boot_id
+from nvlinkmon.common.clock import boot_id, uptime
 from nvlinkmon.common.errors import UnavailableError
 from nvlinkmon.common.log import log
 from nvlinkmon.common.text import name_gpus
 from nvlinkmon.hardware.model import Gpu
-from nvlinkmon.hardware.selection import Selector, find_gpu
+from nvlinkmon.hardware.selection import Selector, find_gpu, matches
 from nvlinkmon.health.document import JudgedGpu
 from nvlinkmon.health.events import Event, Level, event_about
 from nvlinkmon.health.naming import headline, part_name
-from nvlinkmon.health.verdict import Scope, Verdict
+from nvlinkmon.health.thresholds import just_started
+from nvlinkmon.health.verdict import Finding, Scope, Verdict
 from nvlinkmon.memory import ledger
 from nvlinkmon.memory.load_test import LoadTest
 from nvlinkmon.memory.model import Clearance, Failure, Memory, Report
@@ -61,11 +62,13 @@ def clear(store: Store, selectors: Sequence[Selector], by: str) -> list[Failure]
         memory, wall = change.memory, time.time()
         failures, devices, part = memory.standing, None, "the machine"
         if selectors:
-            gpus = [find_gpu(selector, _known_gpus(memory)) for selector in selectors]
-            failures = [failure for failure in failures if _is_of(failure, gpus)]
+            gpus = _find_gpus(selectors, memory)
+            failures = [
+                failure for failure in failures if _is_of(memory.renumbered(failure.finding), gpus)
+            ]
             slots = filter(None, (gpu.pci_bus_id for gpu in gpus))
             devices = (*ledger.devices_of(failures), *slots)
-            part = name_gpus([gpu.index for gpu in gpus])
+            part = name_gpus({gpu.index for gpu in gpus})
         else:
             memory.damaged = None
         ledger.end_failures(memory, failures, wall, Clearance(wall, devices, repaired=True))
@@ -85,7 +88,8 @@ def _apply(change: Change, test: LoadTest, outcome: str | None) -> list[Failure]
     if test.passed_everything():
         memory.damaged = None
     change.events += (event_about(wall, finding) for finding in verdict.findings)
-    change.events += ledger.add_failures(memory, verdict.findings, wall, boot_id(), test.burn)
+    found = test.failures(boot_id())
+    change.events += ledger.add_failures(memory, found, training=just_started(uptime()))
     if outcome:
         gpus = tuple(map(JudgedGpu.of, test.machine))
         memory.check = Report(wall, verdict, gpus, clearance=memory.last_clearance)
@@ -110,19 +114,19 @@ def name_failure(failure: Failure) -> str:
     return f"the {failure.finding.code} failure of {part_name(failure.finding)}"
 
 
-def _known_gpus(memory: Memory) -> list[Gpu]:
-    """The GPUs of the latest reports, and those that only a failure still names."""
-    ends = (end for failure in memory.standing for end in failure.finding.ends)
-    gpus = {
-        end.gpu: Gpu(end.gpu, end.uuid, None, end.pci_bus_id) for end in ends if end.gpu is not None
-    }
-    for report in filter(None, (memory.check, memory.service)):
-        gpus |= {gpu.index: Gpu(gpu.index, gpu.uuid, None, gpu.pci_bus_id) for gpu in report.gpus}
-    return list(gpus.values())
+def _find_gpus(selectors: Sequence[Selector], memory: Memory) -> list[Gpu]:
+    """A GPU that is gone is known from its failure."""
+    listed = [Gpu(gpu.index, gpu.uuid, None, gpu.pci_bus_id) for gpu in memory.gpus]
+    ends = (end for failure in memory.standing for end in memory.renumbered(failure.finding).ends)
+    failed = [Gpu(end.gpu, end.uuid, None, end.pci_bus_id) for end in ends if end.gpu is not None]
+    found = []
+    for selector in selectors:
+        found += [gpu for gpu in failed if matches(selector, gpu)] or [find_gpu(selector, listed)]
+    return found
 
 
-def _is_of(failure: Failure, gpus: Sequence[Gpu]) -> bool:
+def _is_of(finding: Finding, gpus: Sequence[Gpu]) -> bool:
     """A failure of a switch or of the host names every GPU, and is not any one GPU's."""
-    indices = {gpu.index for gpu in gpus}
-    own = failure.finding.scope not in (Scope.SWITCH, Scope.HOST)
-    return own and any(end.gpu in indices for end in failure.finding.ends)
+    wanted = {(gpu.index, gpu.uuid) for gpu in gpus}
+    own = finding.scope not in (Scope.SWITCH, Scope.HOST)
+    return own and any((end.gpu, end.uuid) in wanted for end in finding.ends)

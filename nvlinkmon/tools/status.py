@@ -26,5 +26,5 @@ def as_json(verdict: Verdict, memory: Memory | None) -> str:
         host=host,
         version=__version__,
         driver=report.driver if report else None,
-        gpus=report.gpus if report else (),
+        gpus=memory.gpus if memory else (),
     ).as_json()

@@ -11,6 +11,8 @@ from nvlinkmon.memory.model import Clearance
 
 _MOST_ENTRIES = 4096
 """For each GPU and kind. It is far more than any rule's limit."""
+_SLACK_SECONDS = 60.0
+"""A test that lies further ahead than this was timed before the clock was set back."""
 
 
 class _Entry(NamedTuple):
@@ -30,13 +32,14 @@ class _Tally:
 
     def clear(self, clearance: Clearance) -> None:
         """A short test can pass between two drops, so after the next one the old ones count."""
-        self._tested_at = max(self._tested_at, clearance.wall)
+        self._tested_at = clearance.wall
         while clearance.repaired and self._entries and self._entries[0].wall <= clearance.wall:
             self._entries.popleft()
 
     def totals(self, wall: float) -> Counter[int]:
         recent = [entry for entry in self._entries if abs(wall - entry.wall) <= HISTORY_SECONDS]
-        active = {entry.key for entry in recent if entry.wall > self._tested_at}
+        tested_at = self._tested_at if self._tested_at <= wall + _SLACK_SECONDS else 0.0
+        active = {entry.key for entry in recent if entry.wall > tested_at}
         totals: Counter[int] = Counter()
         for entry in recent:
             if entry.key in active:

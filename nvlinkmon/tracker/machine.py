@@ -12,7 +12,7 @@ from nvlinkmon.health import catalogue
 from nvlinkmon.health.criteria import Criteria
 from nvlinkmon.health.events import Event, Level
 from nvlinkmon.health.naming import mention_jobs
-from nvlinkmon.health.thresholds import Thresholds, just_started
+from nvlinkmon.health.thresholds import Thresholds
 from nvlinkmon.health.verdict import Verdict
 from nvlinkmon.health.wiring import Wiring
 from nvlinkmon.memory.model import Clearance
@@ -34,6 +34,7 @@ from nvlinkmon.tracker.incidents import Incidents
 from nvlinkmon.tracker.logged import LoggedErrors, logged_event
 from nvlinkmon.tracker.roster import Roster
 from nvlinkmon.tracker.snapshot import GpuReport, Judgement, Snapshot
+from nvlinkmon.tracker.training import Training
 from nvlinkmon.tracker.xids import count_xids
 
 _GONE = "the driver no longer lists it"
@@ -64,6 +65,7 @@ class Tracker:
         self._roster = Roster(lambda gpu: GpuTrack(gpu, self._limits, span))
         self._logged = LoggedErrors(log_span)
         self._incidents = Incidents()
+        self._training = Training(0.0)
         self.judgement = Judgement(0.0, Verdict(conclusive=False))
         self._changed = self._just_opened = False
         self._judge_at = math.inf
@@ -258,7 +260,7 @@ class Tracker:
         self.judgement = Judgement(
             wall,
             replace(verdict, conclusive=verdict.conclusive and snapshot.settled),
-            any(just_started(gpu.condition.uptime_seconds) for gpu in snapshot.gpus),
+            self._training.goes_on(self._time, snapshot, verdict),
             tuple(gpu.judged() for gpu in snapshot.gpus),
             snapshot.driver,
         )
@@ -288,6 +290,7 @@ class Tracker:
 
     def _driver_up(self, wall: float, driver: DriverUp) -> list[Event]:
         self._roster.reopen(driver)
+        self._training = Training(self._time)
         self._interval, self._just_opened = driver.interval, True
         events = [self._lose(track, wall, _GONE) for track in self._roster.gone if not track.lost]
         if self._problem_reported:

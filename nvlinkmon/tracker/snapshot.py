@@ -112,8 +112,8 @@ class Judgement(NamedTuple):
 
     wall: float
     verdict: Verdict
-    starting: bool = False
-    """Whether the machine or its fabric has just started, so that links may still be training."""
+    training: bool = False
+    """Whether missing links may still be training, after a boot or a reset."""
     gpus: tuple[JudgedGpu, ...] = ()
     driver: str | None = None
 

@@ -11,6 +11,7 @@ from nvlinkmon.common.clock import boot_id
 from nvlinkmon.hardware.model import Gpu
 from nvlinkmon.health import catalogue
 from nvlinkmon.memory.ledger import add_failures
+from nvlinkmon.memory.model import Failure
 from nvlinkmon.memory.store import Store
 from tests.doubles import wait_until
 from tests.e2e.daemon import LISTEN, Daemon, Metrics
@@ -225,9 +226,36 @@ def test_links_that_train_late_after_a_boot_leave_no_failure(machine, tmp_path):
     server = Server(machine("h100_switch", gpu_count=4, uptime=60), tmp_path)
     server.gpus[1].links[7].state = "inactive"
     server.start()
-    server.await_headline(LINK_DOWN)
+    assert server.check().returncode == 1
+    assert server.headline() == LINK_DOWN
     server.set_link("active")
     server.await_headline("pass")
+    server.fail_and_mend()  # Once they have trained, a drop is a fault.
+
+
+def test_links_that_train_after_a_reset_leave_no_failure(machine, tmp_path):
+    server = Server(machine("a100_switch"), tmp_path)
+    daemon = server.start()
+    links = [link for gpu in server.gpus for link in gpu.links[:12]]
+    daemon.process.send_signal(signal.SIGUSR1)
+    daemon.event("driver_released")
+    for link in links:
+        link.state = "inactive"
+    daemon.process.send_signal(signal.SIGUSR2)
+    server.await_headline("host: FAIL no_links")
+    for link in links:
+        link.state = "active"
+    server.await_headline("pass")
+
+
+def test_a_monitor_in_a_terminal_does_not_take_over_from_the_service(server):
+    server.start()
+    other = Daemon(server.machine, "-g", "0")
+    other.wait(lambda: "another monitor keeps" in "".join(other.err))
+    server.daemon.stop()
+    other.sample(3)
+    server.start()
+    assert server.headline() == "pass: the states of 72 links"
 
 
 def test_a_second_monitor_and_the_demo_leave_the_memory_alone(server):
@@ -274,7 +302,7 @@ def test_the_service_and_a_check_share_the_memory_of_one_gpu(one_gpu, tmp_path):
     with Store(tmp_path).changing() as change:
         uuid = change.memory.service.gpus[0].uuid
         lost = catalogue.GPU_LOST.about_gpu(Gpu(0, uuid), "is lost.")
-        add_failures(change.memory, [lost], time.time(), boot_id())
+        add_failures(change.memory, [Failure(lost, time.time(), boot_id())])
     assert server.headline() == "GPU 0: FAIL gpu_lost"
     result = server.check()
     assert "This check ended the gpu_lost failure of GPU 0." in result.stdout

@@ -27,6 +27,7 @@ def test_a_disk_that_takes_no_write_is_no_pass_and_loses_nothing(server):
     server.set_link("active")
     assert daemon.sampling(3).value("nvlink_finding_info", code="link_down") == 1
     assert server.headline().startswith("unknown: the service is not updating its memory")
+    assert server.run("health", "-t", "1").returncode == 3
     assert "".join(daemon.err).count("cannot write the memory") == 1
 
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, limits)

@@ -10,7 +10,7 @@ from nvlinkmon.memory import ledger
 from nvlinkmon.memory.model import BurnLoad, Clearance, Failure, Memory
 from nvlinkmon.memory.standing import with_standing
 from tests.unit.made_machines import bus, mesh, with_state
-from tests.unit.nvlinkmon.memory.made_up import MACHINE, PASS, link_down, load_test
+from tests.unit.nvlinkmon.memory.made_up import MACHINE, PASS, add, link_down, load_test
 
 
 def codes(memory):
@@ -19,14 +19,14 @@ def codes(memory):
 
 def failed(boot="a"):
     memory = Memory()
-    ledger.add_failures(memory, [link_down()], 1.0, boot)
+    add(memory, [link_down()], 1.0, boot)
     return memory
 
 
 def test_warnings_and_passing_states_do_not_stand():
     memory = Memory()
     not_ready = catalogue.FABRIC_NOT_READY.about_gpu(MACHINE[0], "waits.")
-    ledger.add_failures(memory, [replace(link_down(), severity=Severity.WARN), not_ready], 1, "a")
+    add(memory, [replace(link_down(), severity=Severity.WARN), not_ready], 1, "a")
     assert not memory.failures
 
 
@@ -45,21 +45,21 @@ def test_a_return_needs_a_reboot_or_a_reset_that_seemed_to_help(gone, reset, boo
     if reset:
         ledger.note_reset(memory, "a reset")
     ledger.note_gone(memory, [] if gone else [link_down()])
-    events = ledger.add_failures(memory, [link_down()], 2.0, boot)
+    events = add(memory, [link_down()], 2.0, boot)
     assert [event.code for event in events] == ["failure_returned"] * returned
     assert ("failure_returned" in codes(memory)) == returned
-    assert not ledger.add_failures(memory, [link_down()], 3.0, boot)
+    assert not add(memory, [link_down()], 3.0, boot)
 
 
 def test_another_link_or_a_new_gpu_in_the_slot_is_no_return():
     replaced = [replace(gpu, uuid=f"GPU-new-{gpu.index}") for gpu in MACHINE]
     findings = [link_down(link=8), link_down(machine=replaced)]
-    assert not ledger.add_failures(failed(), findings, 2.0, "b")
+    assert not add(failed(), findings, 2.0, "b")
 
 
 def test_a_standing_failure_never_ages_and_an_ended_one_does():
     memory = failed()
-    ledger.add_failures(memory, [link_down(2)], 1.0, "a")
+    add(memory, [link_down(2)], 1.0, "a")
     ledger.end_failures(memory, memory.standing[:1], 2.0, Clearance(2.0, None, repaired=True))
     ledger.forget_old(memory, 3 + ledger.RETURN_SECONDS)
     assert [failure.finding for failure in memory.failures.values()] == [link_down(2)]
@@ -70,7 +70,7 @@ def test_only_an_ending_takes_a_failure_away(steps):
     memory, boot, standing = Memory(), 0, set()
     for wall, (step, gpu) in enumerate(steps):
         if step == "f":
-            ledger.add_failures(memory, [link_down(gpu)], wall, str(boot))
+            add(memory, [link_down(gpu)], wall, str(boot))
             standing.add(gpu)
         elif step == "g":
             ledger.note_gone(memory, [])
@@ -138,3 +138,21 @@ def test_a_switch_needs_every_gpu():
 def test_wrong_results_need_a_burn_that_computes(burn, ended):
     wrong = catalogue.WRONG_RESULTS.about_gpu(MACHINE[1], "is wrong.")
     assert ends(load_test(burn=burn), wrong, burn=BurnLoad(3600, True, False)) == ended
+
+
+def test_a_gpu_that_a_test_failed_needs_the_same_peers_and_as_large_copies():
+    slow = catalogue.SLOW.about_gpu(MACHINE[1], "is slow.")
+    (failure,) = replace(load_test(verdict=Verdict((slow,))), ended=50.0).failures(None)
+    assert load_test().disproves(failure)
+    assert not load_test(gpus=[0, 1]).disproves(failure)
+    assert not replace(load_test(), copy_bytes=1).disproves(failure)
+
+
+def test_a_failure_from_before_the_clock_was_set_back_can_end():
+    assert ends(load_test(), link_down(), wall=30_000.0)
+
+
+def test_links_that_may_be_training_do_not_stand():
+    memory, lost = Memory(), catalogue.GPU_LOST.about_gpu(MACHINE[0], "is lost.")
+    ledger.add_failures(memory, [Failure(link_down(), 1), Failure(lost, 1)], training=True)
+    assert codes(memory) == ["gpu_lost"]

@@ -1,20 +1,24 @@
+import os
 import random
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from nvlinkmon.common.errors import UnavailableError
+from nvlinkmon.health.document import JudgedGpu
 from nvlinkmon.health.events import Event, Level
-from nvlinkmon.memory import ledger, store, updates
+from nvlinkmon.health.naming import headline
+from nvlinkmon.memory import store, updates
 from nvlinkmon.memory.model import Report
 from nvlinkmon.memory.recall import Recall
 from nvlinkmon.memory.store import Store
 from tests.doubles.build import ROOT
-from tests.unit.nvlinkmon.memory.made_up import PASS, link_down, load_test
+from tests.unit.nvlinkmon.memory.made_up import MACHINE, PASS, add, link_down, load_test
 
 PAGE = 4096
 
@@ -63,7 +67,7 @@ def test_an_unchanged_memory_is_not_written(filled):
 
 def test_a_damaged_page_costs_only_its_own_events(filled):
     with filled.changing() as change:
-        ledger.add_failures(change.memory, [link_down()], 1.0, None)
+        add(change.memory, [link_down()], 1.0, None)
     data = filled.path.read_bytes()
     page = data.index(b'number 250"') // PAGE * PAGE
     lost = data[page : page + PAGE].count(b"number ")
@@ -146,3 +150,28 @@ def test_writers_that_are_killed_lose_no_committed_event(tmp_path):
         stored, whole = Store(tmp_path).events()
         assert whole
         assert {line.strip() for line in committed} <= {e.message for e in stored if e.code == name}
+
+
+def test_a_damaged_name_in_the_schema_is_repaired(filled):
+    overwrite(filled.path, filled.path.read_bytes().index(b"events_by_time"), b"\xe5")
+    assert Recall(filled.folder).status().outcome == "unknown"
+    with filled.changing():
+        pass
+    assert len(filled.events()[0]) == 501
+
+
+def test_a_full_disk_is_no_pass_even_before_a_write_fails(filled, monkeypatch):
+    usage = os.statvfs(filled.folder)
+    monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((*usage[:4], 0, *usage[5:])))
+    recall = Recall(filled.folder)
+    assert [recall.status().outcome, recall.added_to(PASS).outcome] == ["unknown"] * 2
+
+
+def test_a_failure_follows_its_gpu_to_a_new_index(filled):
+    shifted = tuple(JudgedGpu.of(replace(gpu, index=gpu.index + 1)) for gpu in MACHINE)
+    with filled.changing() as change:
+        add(change.memory, [link_down()], 1.0, None)
+        change.memory.check = Report(time.time(), PASS, shifted)
+    assert headline(Recall(filled.folder).status()) == "GPU 2 link 7: FAIL link_down"
+    assert not updates.clear(filled, [1], "by a test")
+    assert updates.clear(filled, [MACHINE[1].uuid], "by a test")

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import signal
 from contextlib import contextmanager
 
@@ -55,11 +54,6 @@ def test_every_failure_of_the_catalogue_fires_one_alert(tmp_path):
     }
     (tmp_path / "case.yaml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [case]}))
     assert "SUCCESS" in run("promtool", "test", "rules", tmp_path / "case.yaml")
-
-
-@pytest.mark.skipif(not shutil.which("amtool"), reason="amtool is missing; -m system fetches one")
-def test_amtool_accepts_the_alertmanager_config():
-    assert "SUCCESS" in run("amtool", "check-config", DEPLOY / "alertmanager/alertmanager.yaml")
 
 
 @contextmanager

@@ -83,6 +83,8 @@ spec:
           args:
             - --listen=:9846
             - --config=/etc/nvlinkmon/nvlinkmon.yaml
+            # Only the folder's owner would use it by default, and some values change the user.
+            - --state-dir=/var/lib/nvlinkmon
             {{- if .Values.compactMetrics }}
             - --compact-metrics
             {{- end }}

@@ -50,7 +50,7 @@ class Slurm:
         return self.node.run("sinfo", "--noheader", "--format=%T").stdout.strip()
 
     def reason(self):
-        return self.node.sh("sinfo --noheader --format=%E")
+        return self.node.sh("sinfo --noheader --list-reasons --format=%E")
 
     def as_user(self, script):
         return self.node.run("bash", "-c", f"cd && {script}", user=USER)

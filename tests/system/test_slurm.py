@@ -121,6 +121,14 @@ def test_an_unchecked_job_is_counted_and_a_strict_prolog_refuses_it(node, cause)
     assert slurm.as_user("test -e ran").returncode == 1
 
 
+def test_an_srun_ends_when_its_prolog_fails(node):
+    slurm = Slurm(node, **PROLOG_ALONE)
+    node.machine.gpus[3].links[7].corrupts = True
+    job = slurm.as_user("srun --gpus=4 hostname")
+    assert (job.returncode, job.stdout) == (1, ""), job.stderr
+    wait_until(lambda: slurm.state() == "drained", 60)
+
+
 def test_the_batch_script_works_after_the_installation_or_says_why(node):
     slurm = Slurm(node, **PROLOG_ALONE, Prolog=None)
     node.sh("cp /root/nvlinkmon/deploy/slurm/check.sbatch /tmp")
@@ -137,5 +145,5 @@ def test_the_batch_script_works_after_the_installation_or_says_why(node):
 
     node.sh("rm -r /opt/nvlinkmon/lib/python3*/site-packages/mpi4py")
     status, output = check()
-    assert status == 3, output
+    assert status in (3, 143), output  # srun may end the other ranks before they exit
     assert "--mpi needs mpi4py" in output

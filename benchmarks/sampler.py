@@ -36,12 +36,13 @@ def resident_megabytes(pid):
 
 @contextmanager
 def running(interval, arguments=QUIET, *, latency_us=0, gpus=8):
-    """Start the daemon with everything on: rules, a baseline, Xids and workloads."""
+    """Start the daemon with everything on: rules, a baseline, Xids, workloads and a memory."""
     with Machine("h100_switch", gpu_count=gpus) as m, tempfile.TemporaryDirectory() as folder:
         baseline = Path(folder, "baseline.json")
         m.run("nvlinkmon", "baseline", "-o", baseline, check=True)
         m.nvml.latency_us = latency_us
-        daemon = Daemon(m, "-i", interval, "--baseline", baseline, "--workloads", *arguments)
+        everything = ("--baseline", baseline, "--workloads", "--state-dir", folder)
+        daemon = Daemon(m, "-i", interval, *everything, *arguments)
         daemon.sampling()
         yield m, daemon
 

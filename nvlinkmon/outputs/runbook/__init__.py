@@ -5,9 +5,10 @@ import re
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
+if TYPE_CHECKING:
+    from markdown_it.token import Token
 
 _FOLDER = Path(__file__).parent
 PAGES = {f"/docs/{path.relative_to(_FOLDER)}": path for path in _FOLDER.rglob("*.md")}
@@ -28,6 +29,8 @@ td, th { padding-right: 1rem; text-align: left; vertical-align: top }
 
 @cache
 def page(route: str) -> bytes:
+    from markdown_it import MarkdownIt  # It takes memory, and few monitors are ever asked.
+
     markdown = MarkdownIt("commonmark").enable("table")
     tokens = markdown.parse(PAGES[route].read_text("utf-8"))
     for token, following in pairwise(tokens):
@@ -43,7 +46,7 @@ def _anchor(heading: str) -> str:
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
-def _spell_out_links(tokens: list[Token], route: str) -> None:
+def _spell_out_links(tokens: list["Token"], route: str) -> None:
     """A link to a page that is not served becomes its text, followed by that page's path."""
     starts = [token for token in tokens if token.type == "link_open"]
     ends = [token for token in tokens if token.type == "link_close"]

@@ -62,6 +62,7 @@ def assert_it_serves(node, port=9846):
 
     wait_until(lambda: "\nnvlinkmon_up 1" in metrics())
     assert f'version="{__version__}"' in metrics()
+    assert 'id="nvlinkdown"' in node.sh(f"curl -s 127.0.0.1:{port}/docs/alerts.md")
 
 
 def assert_it_is_whole(node):
@@ -69,7 +70,7 @@ def assert_it_is_whole(node):
     assert "verdict: pass" in node.sh("nvlink-bw check -b 1", user="nobody")
     node.sh("MPI4PY_RC_INITIALIZE=0 /opt/nvlinkmon/bin/python -c 'from mpi4py import MPI'")
     for folder in (DEPLOY, DOCS):
-        listing = f"find /opt/nvlinkmon/share/{folder.name} -type f -readable -printf '%P\\n'"
+        listing = f"find -L /opt/nvlinkmon/share/{folder.name} -type f -readable -printf '%P\\n'"
         shipped = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
         assert set(node.sh(listing, user="nobody").splitlines()) == shipped
 

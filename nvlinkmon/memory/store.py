@@ -23,6 +23,7 @@ from nvlinkmon.memory.database import (
     verify,
 )
 from nvlinkmon.memory.ledger import forget_old
+from nvlinkmon.memory.location import no_memory
 from nvlinkmon.memory.model import Memory
 
 EVENT_SECONDS = 90 * DAY
@@ -30,7 +31,7 @@ MOST_EVENTS = 20_000
 _ROOM_TO_MAKE = 1000
 _DAMAGED_COPIES = 3
 _LEAST_FREE_BYTES = 2**17
-DISK_FULL = "the memory's disk is full, so a failure could not be kept"
+DISK_FULL = "the memory's disk is full, so a new failure may not be kept"
 
 
 @dataclass
@@ -47,6 +48,13 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.path = folder / "memory.db"
+
+    @classmethod
+    def existing(cls, folder: Path | None) -> "Store":
+        """For a command that needs a memory, and must not make one."""
+        if not folder or cls(folder).read() is None:
+            raise UnavailableError(f"{no_memory(folder)}.")
+        return cls(folder)
 
     @property
     def disk_is_full(self) -> bool:

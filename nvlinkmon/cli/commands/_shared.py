@@ -1,19 +1,15 @@
 """How the subcommands get their settings."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nvlinkmon.cli.options import WATCH_SECONDS
-from nvlinkmon.common.errors import UnavailableError, UsageError
+from nvlinkmon.common.errors import UsageError
 from nvlinkmon.common.log import debug, log
 from nvlinkmon.common.options import parse_value
 from nvlinkmon.common.text import printable
 from nvlinkmon.config import Settings, config_path, load_settings, values
 from nvlinkmon.hardware.selection import parse_gpus
-from nvlinkmon.memory.location import no_memory, state_folder
-
-if TYPE_CHECKING:
-    from nvlinkmon.memory.store import Store
+from nvlinkmon.memory.location import state_folder
 
 
 def settings_for(
@@ -48,15 +44,6 @@ def settings_for(
 
 def memory_folder(state_dir: Path | None, config: Path | None) -> Path | None:
     return state_folder(state_dir or load_settings(config=config).state_dir)
-
-
-def existing_store(state_dir: Path | None, config: Path | None) -> "Store":
-    from nvlinkmon.memory.store import Store
-
-    folder = memory_folder(state_dir, config)
-    if not folder or Store(folder).read() is None:
-        raise UnavailableError(f"{no_memory(folder)}.")
-    return Store(folder)
 
 
 def parse_path(flag: str, text: str | None) -> Path | None:

@@ -37,9 +37,10 @@ def command(
     from nvlinkmon.health.naming import headline
     from nvlinkmon.memory import updates
     from nvlinkmon.memory.recall import Recall
+    from nvlinkmon.memory.store import Store
 
     selectors = parse_gpus(gpus)
-    store = _shared.existing_store(state_dir, config)
+    store = Store.existing(_shared.memory_folder(state_dir, config))
     user = os.environ.get("SUDO_USER") or f"user {os.getuid()}"
     ended = updates.clear(store, selectors, f"by {user}{f' ({note})' if note else ''}")
     lines = [f"Ended {updates.name_failure(failure)}." for failure in ended]

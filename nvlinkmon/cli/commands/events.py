@@ -51,10 +51,11 @@ def command(
     config: options.Config = None,
 ) -> None:
     """Show the events in the service's memory, oldest first, as the monitor writes them."""
+    from nvlinkmon.memory.store import Store
     from nvlinkmon.outputs.lines import JsonLines, TextLines
 
     selectors = parse_gpus(gpus)
-    store = _shared.existing_store(state_dir, config)
+    store = Store.existing(_shared.memory_folder(state_dir, config))
     delivery = Delivery(format, output, save, inputs=[config_path(config), store.path])
     stored, whole = store.events(time.time() - since if since else 0.0)
     events = [

@@ -15,7 +15,7 @@ from nvlinkmon.common.errors import NvlinkmonError, UnavailableError
 from nvlinkmon.common.text import printable, timestamp
 from nvlinkmon.config import Settings
 from nvlinkmon.hardware.model import Gpu
-from nvlinkmon.memory.location import no_memory, state_folder
+from nvlinkmon.memory.location import state_folder
 from nvlinkmon.memory.recall import Recall
 from nvlinkmon.memory.store import Store
 from nvlinkmon.outputs.lines import JsonLines, TextLines
@@ -135,14 +135,12 @@ class Bundle:
         }
 
     def _recall(self) -> None:
-        folder = state_folder(self._settings.state_dir)
-        if not folder or Store(folder).read() is None:
-            raise UnavailableError(f"{no_memory(folder)}.")
-        recall = Recall(folder)
+        store = Store.existing(state_folder(self._settings.state_dir))
+        recall = Recall(store.folder)
         verdict = recall.status()
         self._files["status.txt"] = status.as_text(verdict)
         self._files["status.json"] = status.as_json(verdict, recall.memory)
-        events, whole = Store(folder).events()
+        events, whole = store.events()
         self._files["events.txt"] = "".join(map(TextLines("nvml").event, events))
         self._files["events.jsonl"] = "".join(map(JsonLines("nvml").event, events))
         if not whole:

@@ -9,14 +9,12 @@ from bwtest.burn.record import BurnRecord
 from bwtest.diagnosis.blame import blame
 from bwtest.diagnosis.policy import FaultKind
 from nvlinkmon.common.text import counted, name_gpus
-from nvlinkmon.hardware.model import Gpu
+from nvlinkmon.hardware.model import NORMAL_THROTTLING, Gpu
 from nvlinkmon.health import catalogue
 from nvlinkmon.health.criteria import SLOW_COMPUTE_WARN
 from nvlinkmon.health.kinds import FindingKind
 from nvlinkmon.health.steps import TAKE_OUT, Step
 from nvlinkmon.health.verdict import End, Finding, Scope, Severity, scope_of
-
-_NORMAL_THROTTLING = {"power_cap"}
 
 
 class _BadHop(NamedTuple):
@@ -121,7 +119,7 @@ def _conditions(record: BurnRecord, settings: BurnSettings) -> Iterator[Finding]
     if limit is not None and celsius is not None and celsius >= limit:
         text = f"reached {celsius} C, and --max-temp is {limit}."
         yield catalogue.TOO_HOT.about_gpu(gpu, text, celsius=celsius, limit=limit)
-    if reasons := sorted((record.throttled_by or set()) - _NORMAL_THROTTLING):
+    if reasons := sorted((record.throttled_by or set()) - NORMAL_THROTTLING):
         text = f"was throttled by {', '.join(reasons).replace('_', ' ')}."
         yield catalogue.THROTTLED.about_gpu(gpu, text, reasons=reasons)
     if (fault := record.retested_after) and not record.fault:

@@ -110,6 +110,15 @@ class Traffic(NamedTuple):
     """False for counters that may include protocol overhead."""
 
 
+class LinkSums(NamedTuple):
+    """The driver's own sums over all links of a GPU, in bytes of payload."""
+
+    time: float
+    """Monotonic seconds."""
+    tx: int
+    rx: int
+
+
 class LinkStatus(NamedTuple):
     """Each port's state, and the error totals that answered."""
 
@@ -188,6 +197,10 @@ class Thermals(NamedTuple):
     throttled_by: tuple[str, ...] | None
     """Any of `power_cap`, `hardware_slowdown`, `software_thermal`, `hardware_thermal` and
     `power_brake`."""
+
+
+NORMAL_THROTTLING = frozenset({"power_cap"})
+"""A busy GPU runs at its power cap. The other reasons point at its cooling or power supply."""
 
 
 class Tuning(NamedTuple):

@@ -16,7 +16,9 @@ from nvlinkmon.hardware.model import (
     Gpu,
     LinkState,
     LinkStatus,
+    LinkSums,
     PcieTraffic,
+    Thermals,
     Traffic,
 )
 from nvlinkmon.hardware.xids import LoggedError
@@ -24,10 +26,13 @@ from nvlinkmon.sources.readings import (
     DriverDown,
     DriverUp,
     Gap,
+    JobEnd,
+    JobStart,
     Lost,
     PcieErrors,
     Reading,
     Sample,
+    Sums,
     Users,
     Xids,
 )
@@ -35,6 +40,8 @@ from nvlinkmon.sources.readings import (
 ADVICE = "Make one with `nvlinkmon --record FILE`."
 
 _Count = Annotated[int, Field(ge=0, lt=2**64)]
+_Bytes = Annotated[int, Field(ge=0, lt=2**74)]
+_Watts = Annotated[float, Field(ge=0, le=1e9)]
 _Seconds = Annotated[float, Field(ge=0, le=1e11)]
 _Counters = dict[str, dict[int, _Count]]
 """Counts by name, and then by link."""
@@ -53,6 +60,19 @@ class _StoredSample:
     traffic: dict[int, _StoredTraffic]
     seconds: _Seconds
     missed: _Count
+
+
+@dataclass
+class _StoredSums:
+    gpus: dict[int, tuple[_Seconds, _Bytes, _Bytes]]
+
+
+@dataclass
+class _StoredThermals:
+    celsius: Annotated[int, Field(ge=-273, lt=2**32)] | None
+    watts: _Watts | None
+    limit_watts: _Watts | None
+    throttled_by: tuple[str, ...] | None
 
 
 @dataclass
@@ -97,6 +117,10 @@ _KINDS: dict[type, tuple[str, type]] = {
     PcieErrors: ("pcie_errors", _StoredPcieErrors),
     Condition: ("condition", Condition),
     Users: ("users", Users),
+    Thermals: ("thermals", _StoredThermals),
+    Sums: ("sums", _StoredSums),
+    JobStart: ("job_start", JobStart),
+    JobEnd: ("job_end", JobEnd),
 }
 """Each type's name in the file, and the type that it is stored as."""
 _STORED = dict(_KINDS.values())
@@ -123,7 +147,7 @@ def encode(reading: Reading) -> str:
     elif isinstance(value, LinkStatus):
         stored = value._asdict() | {"errors": _by_name(value.errors)}
     else:
-        stored = value._asdict() if isinstance(value, PcieTraffic) else asdict(value)
+        stored = value._asdict() if isinstance(value, tuple) else asdict(value)
     kind = _KINDS[type(value)][0]
     return _line({"kind": kind, "time": time, "wall": wall, "gpu": gpu, "value": stored})
 
@@ -147,6 +171,10 @@ def decode(document: object, place: str) -> Reading:
                 gpu_traffic.payload,
             )
         value = Sample(traffic, value.seconds, value.missed)
+    elif isinstance(value, _StoredSums):
+        value = Sums({index: LinkSums(*sums) for index, sums in value.gpus.items()})
+    elif isinstance(value, _StoredThermals):
+        value = Thermals(**vars(value))
     elif isinstance(value, _StoredStatus):
         value = LinkStatus(value.time, value.states, _by_key(value.errors))
     elif isinstance(value, _StoredPcie):

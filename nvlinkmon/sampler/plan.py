@@ -17,4 +17,6 @@ class SamplingPlan:
     """The time between readings of PCIe errors, the fabric, bit error rates and processes."""
     users: bool = False
     """Read each GPU's processes too."""
+    thermals: bool = False
+    """Read each GPU's temperature, power and throttling too."""
     kernel_log: Path | None = None

@@ -81,6 +81,8 @@ class GpuPoller:
     def slow(self) -> list[OfGpu]:
         values: list[OfGpu] = [PcieErrors(self.device.pcie_errors()), self.device.condition()]
         values += self._users()
+        if self._plan.thermals:
+            values.append(self.device.thermals())
         if self._describe_again:
             self._describe_again = False
             values += self.describe()

@@ -8,8 +8,10 @@ from nvlinkmon.hardware.model import (
     Condition,
     Gpu,
     LinkStatus,
+    LinkSums,
     PartNumbers,
     PcieTraffic,
+    Thermals,
     Traffic,
     Xid,
 )
@@ -34,6 +36,9 @@ class GpuReader(Protocol):
 
     def traffic(self) -> Traffic: ...
 
+    def link_sums(self) -> LinkSums | None:
+        """None if the driver has no sums. One more thread may call this at any time."""
+
     def status(self) -> LinkStatus: ...
 
     def pcie_traffic(self) -> PcieTraffic | None:
@@ -42,6 +47,8 @@ class GpuReader(Protocol):
     def pcie_errors(self) -> Mapping[str, int]: ...
 
     def condition(self) -> Condition: ...
+
+    def thermals(self) -> Thermals: ...
 
     def part_numbers(self) -> PartNumbers: ...
 

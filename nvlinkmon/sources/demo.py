@@ -14,6 +14,7 @@ from nvlinkmon.hardware.model import (
     LinkStatus,
     PartNumbers,
     PcieTraffic,
+    Thermals,
     Traffic,
     Xid,
 )
@@ -46,6 +47,9 @@ class DemoDevice:
         ]
         return Traffic(now, _KEYS, values, unit=1)
 
+    def link_sums(self) -> None:
+        return None
+
     def status(self) -> LinkStatus:
         states = dict.fromkeys(range(_LINKS), LinkState.ACTIVE)
         return LinkStatus(time.monotonic(), states, {(n, e): 0 for n in states for e in _ERRORS})
@@ -62,6 +66,11 @@ class DemoDevice:
 
     def condition(self) -> Condition:
         return Condition(Fabric("completed"), recovery_action="none")
+
+    def thermals(self) -> Thermals:
+        now = time.monotonic()
+        load = self._busy_seconds(now) - self._busy_seconds(now - 1)
+        return Thermals(round(40 + 30 * load), round(120 + 560 * load), 700, ())
 
     def part_numbers(self) -> PartNumbers:
         return PartNumbers()

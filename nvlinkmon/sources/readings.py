@@ -4,7 +4,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nvlinkmon.hardware.model import Condition, Gpu, LinkStatus, PcieTraffic, Traffic, Workload, Xid
+from nvlinkmon.hardware.model import (
+    Condition,
+    Gpu,
+    LinkStatus,
+    LinkSums,
+    PcieTraffic,
+    Thermals,
+    Traffic,
+    Workload,
+    Xid,
+)
 from nvlinkmon.hardware.xids import LoggedError
 
 HUNG = "its driver calls do not return"
@@ -55,6 +65,12 @@ class Sample(NamedTuple):
     """Ticks skipped since the last one."""
 
 
+class Sums(NamedTuple):
+    """The sums of one tick, by GPU. A profile reads them where single links take too long."""
+
+    gpus: Mapping[int, LinkSums]
+
+
 @dataclass(frozen=True)
 class PcieErrors:
     totals: Mapping[str, int]
@@ -75,11 +91,37 @@ class Users:
     workloads: tuple[Workload, ...] = ()
     hidden: bool = False
     """Whether /proc shows none of the processes, so that their jobs are unknown."""
+    strangers: tuple[int, ...] | None = None
+    """The processes that are no part of the profiled job. None if that is unknown."""
 
 
-OfGpu = Gpu | LinkStatus | PcieTraffic | PcieErrors | Condition | Users
+@dataclass(frozen=True)
+class JobStart:
+    """The profiled job begins."""
+
+    command: tuple[str, ...]
+    host: str
+    nccl_settings: Mapping[str, str]
+    """The job's variables that choose NCCL's path."""
+
+
+@dataclass(frozen=True)
+class JobEnd:
+    exit_status: int | None
+    """As a shell gives it. None for a block of Python code."""
+
+
+class PhaseMark(NamedTuple):
+    """The job enters or leaves a named phase."""
+
+    name: str
+    entered: bool
+
+
+OfGpu = Gpu | LinkStatus | PcieTraffic | PcieErrors | Condition | Users | Thermals
 """A `Gpu` is a new description, and also means that a lost GPU is back."""
-OfMachine = DriverUp | DriverDown | Lost | Gap | Sample | Xids | LoggedError
+OfMachine = DriverUp | DriverDown | Lost | Gap | Sample | Sums | Xids | LoggedError
+OfJob = JobStart | JobEnd | PhaseMark
 
 
 class Reading(NamedTuple):
@@ -88,7 +130,7 @@ class Reading(NamedTuple):
     wall: float
     """Unix seconds: only ever shown."""
     gpu: int | None
-    value: OfGpu | OfMachine
+    value: OfGpu | OfMachine | OfJob
 
 
 Sink = Callable[[Reading], None]

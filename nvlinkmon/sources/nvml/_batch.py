@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import time
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
@@ -94,6 +95,27 @@ class Batch(Generic[Key]):
             else:
                 layout += "40x"
         return tuple(keys), struct.Struct(layout)
+
+
+class TimedBatch(Generic[Key]):
+    """Counters, and the moment at which they were read."""
+
+    def __init__(self, batch: Batch[Key], stall_seconds: float) -> None:
+        self.keys = batch.keys
+        self._batch = batch
+        self._stall_seconds = stall_seconds
+        self._seconds = 0.0
+
+    def read(self) -> tuple[float, tuple[Key, ...], Sequence[int]]:
+        for _ in range(2):
+            start = time.monotonic()
+            keys, values = self._batch.read()
+            usual, self._seconds = self._seconds, time.monotonic() - start
+            # After a stall, such as a suspended process, nobody knows when the counters were
+            # read. A wrong time would show as a dip and then a spike, so ask again.
+            if self._seconds < self._stall_seconds + 2 * usual:
+                break
+        return start + self._seconds / 2, keys, values
 
 
 def probe(handle: object, queries: Mapping[Key, Query]) -> dict[Key, int]:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from nvlinkmon.hardware.model import C2C_PREFIX, RX, TX, LinkState
 
 MAX_LINKS = 36
+ALL_LINKS = 2**32 - 1
+"""The scope that asks for the sum over all links. Only fields 138 to 141 take it."""
 LINK_COUNT = 91
 LINK_SPEED_COMMON = 90
 REMOTE_LINK = 146

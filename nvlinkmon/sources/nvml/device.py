@@ -16,6 +16,7 @@ from nvlinkmon.hardware.model import (
     CounterKey,
     Gpu,
     LinkStatus,
+    LinkSums,
     PartNumbers,
     PcieLink,
     PcieTraffic,
@@ -26,7 +27,15 @@ from nvlinkmon.hardware.model import (
 from nvlinkmon.sources import GpuLostError
 from nvlinkmon.sources.cgroups import confined
 from nvlinkmon.sources.nvml import _fields
-from nvlinkmon.sources.nvml._batch import Batch, Query, answering, probe, read_each, read_field
+from nvlinkmon.sources.nvml._batch import (
+    Batch,
+    Query,
+    TimedBatch,
+    answering,
+    probe,
+    read_each,
+    read_field,
+)
 from nvlinkmon.sources.nvml._calls import REFUSED, ask, demand
 from nvlinkmon.sources.nvml._fabric import read_fabric
 from nvlinkmon.sources.nvml._gauges import read_thermals, read_tuning, reduced_bandwidth
@@ -41,6 +50,7 @@ _GUEST_MODES = (
     pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
 )
 _STALL_SECONDS = 0.02
+_SUMS_STALL_SECONDS = 0.001
 _LONGEST_UPTIME = 3600  # From then on, the condition of a healthy GPU stays the same.
 
 
@@ -68,10 +78,10 @@ class NvmlDevice:
         self._pcie_meter = None
         self._handle = handle
         self._ports = Ports(handle, known_ports)
-        self._traffic: Batch[CounterKey] = Batch(handle, {})
+        self._traffic: TimedBatch[CounterKey] = TimedBatch(Batch(handle, {}), _STALL_SECONDS)
         self._traffic_fields = _fields.TRAFFIC[0]
-        self._traffic_seconds = 0.0
-        self._errors: Batch[CounterKey] | OlderErrors = self._traffic
+        self._sums: TimedBatch[str] | None = None
+        self._errors: Batch[CounterKey] | OlderErrors = Batch(handle, {})
         self._pcie_errors: Batch[tuple[str, int]] | None = None
         self._error_rates: Batch[Query] | None = None
         self._c2c_numbers: Sequence[int] = ()
@@ -104,16 +114,17 @@ class NvmlDevice:
         return gpu
 
     def traffic(self) -> Traffic:
-        for _ in range(2):
-            start = time.monotonic()
-            keys, values = self._traffic.read()
-            usual, self._traffic_seconds = self._traffic_seconds, time.monotonic() - start
-            # After a stall, such as a suspended process, nobody knows when the counters were
-            # read. A wrong time would show as a dip and then a spike, so ask again.
-            if self._traffic_seconds < _STALL_SECONDS + 2 * usual:
-                break
         _, unit, payload = self._traffic_fields
-        return Traffic(start + self._traffic_seconds / 2, keys, values, unit, payload)
+        return Traffic(*self._traffic.read(), unit, payload)
+
+    def link_sums(self) -> LinkSums | None:
+        ids, unit, _ = _fields.TRAFFIC[0]
+        sums = self._sums
+        if sums is None:
+            queries = {name: (field, _fields.ALL_LINKS) for name, field in ids.items()}
+            sums = self._sums = TimedBatch(Batch(self._handle, queries), _SUMS_STALL_SECONDS)
+        read_at, _, values = sums.read()
+        return LinkSums(read_at, values[0] * unit, values[1] * unit) if len(values) == 2 else None
 
     def raw_traffic(self) -> Traffic:
         """The counters that include protocol overhead and replayed packets."""
@@ -225,8 +236,9 @@ class NvmlDevice:
 
     def _choose_traffic(self, links: Sequence[int]) -> None:
         for fields in _fields.TRAFFIC:
-            self._traffic = answering(self._handle, _for_each_link(links, fields.ids))
-            if self._traffic.keys:
+            batch = answering(self._handle, _for_each_link(links, fields.ids))
+            self._traffic = TimedBatch(batch, _STALL_SECONDS)
+            if batch.keys:
                 self._traffic_fields = fields
                 return
 

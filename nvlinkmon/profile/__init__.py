@@ -1,0 +1,1 @@
+"""Turns readings into the profile of a job: its bytes, bursts and phases, and what stands out."""

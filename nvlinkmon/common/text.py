@@ -14,6 +14,18 @@ def gigabytes(bytes_per_second: float | None) -> str:
     return UNKNOWN if bytes_per_second is None else f"{bytes_per_second / 1e9:.2f}"
 
 
+def byte_count(size: float | None) -> str:
+    """Spell bytes with three digits, in the decimal units of GB/s, such as `4.80 TB`."""
+    if size is None:
+        return UNKNOWN
+    for unit in ("B", "kB", "MB", "GB", "TB", "PB", "EB"):
+        if size < 999.5 or unit == "EB":
+            break
+        size /= 1000
+    decimals = 0 if unit == "B" else (size < 9.995) + (size < 99.95)
+    return f"{size:.{decimals}f} {unit}"
+
+
 def share(part: float | None, whole: float | None) -> str:
     return UNKNOWN if part is None or not whole else f"{part / whole:.1%}"
 

@@ -30,6 +30,7 @@ from nvlinkmon.sources.readings import (
     JobStart,
     Lost,
     PcieErrors,
+    PhaseMark,
     Reading,
     Sample,
     Sums,
@@ -121,6 +122,7 @@ _KINDS: dict[type, tuple[str, type]] = {
     Sums: ("sums", _StoredSums),
     JobStart: ("job_start", JobStart),
     JobEnd: ("job_end", JobEnd),
+    PhaseMark: ("phase", PhaseMark),
 }
 """Each type's name in the file, and the type that it is stored as."""
 _STORED = dict(_KINDS.values())

@@ -111,7 +111,8 @@ class JobEnd:
     """As a shell gives it. None for a block of Python code."""
 
 
-class PhaseMark(NamedTuple):
+@dataclass(frozen=True)
+class PhaseMark:
     """The job enters or leaves a named phase."""
 
     name: str

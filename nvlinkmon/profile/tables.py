@@ -1,0 +1,135 @@
+"""A profile's sentences and tables, for a terminal, a notebook or a report."""
+
+import shlex
+import textwrap
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+
+from nvlinkmon.common.columns import table_lines
+from nvlinkmon.common.remarks import Remarks
+from nvlinkmon.common.text import UNKNOWN, byte_count, printable
+from nvlinkmon.health.steps import advice_lines
+from nvlinkmon.profile.document import GpuProfile, PhaseBytes, ProfileDocument
+
+_WIDTH = 80
+_MOST_PHASES = 12
+_PREFIXES = {"NVLink": "", "PCIe": "pcie_"}
+"""The paths, each with the prefix of its fields."""
+
+
+def heading(profile: ProfileDocument) -> str:
+    mark = "" if profile.source == "nvml" else f"[{profile.source}] "
+    subject = f"`{shlex.join(profile.command)}`" if profile.command else "The profile"
+    if len(subject) > 42:
+        subject = f"{subject[:38]}...`"
+    ending = "" if profile.exit_status is None else f" and exited with {profile.exit_status}"
+    verb = "ran for" if profile.command else "covers"
+    return f"{mark}{subject} {verb} {duration(profile.seconds)}{ending}."
+
+
+def resolution(profile: ProfileDocument) -> str:
+    """Each figure is that of the GPU that was read least often."""
+    fields = {
+        "NVLink": "resolution_seconds",
+        "single links": "link_resolution_seconds",
+        "PCIe": "pcie_resolution_seconds",
+    }
+    parts = [
+        f"{name} {duration(seconds)}"
+        for name, field in fields.items()
+        if (seconds := max((getattr(gpu, field) or 0 for gpu in profile.gpus), default=0))
+    ]
+    return f"Resolution: {', '.join(parts) or UNKNOWN}."
+
+
+def traffic_rows(profile: ProfileDocument) -> list[list[str]]:
+    """A header, and a row for each GPU and path. Each pair of rates is sent/received."""
+    header = ["GPU", "path", "sent", "received", "mean GB/s", "peak GB/s", "busy", "bursts"]
+    return [
+        [*header, "a burst"],
+        *(
+            [str(gpu.index), path, *_traffic_cells(gpu, prefix)]
+            for path, prefix in _PREFIXES.items()
+            for gpu in profile.gpus
+            if prefix or gpu.links_up != 0 or gpu.tx_bytes
+        ),
+    ]
+
+
+def phase_rows(profile: ProfileDocument) -> list[list[str]]:
+    """A header, and a row for each phase. The bytes are those of all GPUs together."""
+    fields = ("tx_bytes", "rx_bytes", "pcie_tx_bytes", "pcie_rx_bytes")
+    return [
+        ["phase", "count", "time", "NVLink sent", "received", "PCIe sent", "received"],
+        *(
+            [phase.name, str(phase.count), duration(phase.seconds)]
+            + [byte_count(_total(phase.gpus, field)) for field in fields]
+            for phase in profile.phases
+        ),
+    ]
+
+
+def as_text(profile: ProfileDocument) -> str:
+    lines = [heading(profile), *Remarks(profile.tester, profile.note).lines()]
+    lines += table_lines(traffic_rows(profile), left={1})
+    lines.append(f"Rates are sent/received. {resolution(profile)}")
+    if profile.phases:
+        rows = [[printable(name), *rest] for name, *rest in phase_rows(profile)]
+        lines += ["", *table_lines(rows[: _MOST_PHASES + 1], left={0})]
+        if len(profile.phases) > _MOST_PHASES:
+            lines.append(f"{len(profile.phases) - _MOST_PHASES} more phases are not shown.")
+    for finding in profile.findings:
+        lines += _wrapped([f"hint: {finding.message}"], 6)
+        lines += _wrapped(advice_lines("      next: ", finding.action), 12)
+    lines += _wrapped((f"note: {mention}" for mention in profile.mentions), 6)
+    return "".join(f"{printable(line)}\n" for line in lines)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.3g} ms"
+    return f"{seconds:.1f} s" if not 600 <= seconds < 1e9 else str(timedelta(seconds=int(seconds)))
+
+
+def _traffic_cells(gpu: GpuProfile, prefix: str) -> list[str]:
+    def figure(name: str) -> float | None:
+        value: float | None = getattr(gpu, prefix + name)
+        return value
+
+    def rates(kind: str) -> str:
+        pair = [figure(f"{kind}_{direction}_bytes_per_second") for direction in ("tx", "rx")]
+        return UNKNOWN if pair == [None, None] else "/".join(map(_short_rate, pair))
+
+    busy, bursts = figure("busy_share"), figure("bursts")
+    return [
+        byte_count(figure("tx_bytes")),
+        byte_count(figure("rx_bytes")),
+        rates("mean"),
+        rates("peak"),
+        UNKNOWN if busy is None else f"{busy:.0%}",
+        UNKNOWN if bursts is None else str(bursts),
+        "-" if bursts == 0 else byte_count(figure("bytes_per_burst")),
+    ]
+
+
+def _short_rate(bytes_per_second: float | None) -> str:
+    if bytes_per_second is None:
+        return UNKNOWN
+    rate = bytes_per_second / 1e9
+    return f"{rate:.{(rate < 9.995) + (rate < 99.95)}f}"
+
+
+def _total(gpus: Iterable[PhaseBytes], field: str) -> float | None:
+    known = [amount for gpu in gpus if (amount := getattr(gpu, field)) is not None]
+    return sum(known) if known else None
+
+
+def _wrapped(lines: Iterable[str], indent: int) -> Iterator[str]:
+    for line in lines:
+        yield from textwrap.wrap(
+            printable(line),
+            _WIDTH,
+            subsequent_indent=" " * indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from nvlinkmon.common.progress import Progress
 from nvlinkmon.config import Settings
 from nvlinkmon.sampler import Control, Sampler, SamplingPlan
 from nvlinkmon.sources import Source
@@ -27,11 +28,16 @@ def open_source(*, demo: bool) -> Source:
 
 
 def open_feed(
-    settings: Settings, plan: SamplingPlan, control: Control, *, paced: bool = False
+    settings: Settings,
+    plan: SamplingPlan,
+    control: Control,
+    *,
+    paced: bool = False,
+    progress: Progress | None = None,
 ) -> Feed:
     """A `paced` replay takes as long as its recording did; any other runs at full speed."""
     if settings.replay:
         from nvlinkmon.recording.player import Player
 
-        return Player(settings.replay, plan.gpus, control, paced=paced)
+        return Player(settings.replay, plan.gpus, control, paced=paced, progress=progress)
     return Sampler(open_source(demo=settings.demo), plan, control)

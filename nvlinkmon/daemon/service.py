@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from nvlinkmon.common.errors import UnavailableError
 from nvlinkmon.common.files import check_replaceable
+from nvlinkmon.common.progress import ProgressLines
 from nvlinkmon.common.signals import on_signals
 from nvlinkmon.config import Settings
 from nvlinkmon.daemon.feed import open_feed
@@ -64,7 +65,13 @@ class Service:
             users=settings.workloads or not settings.once,
             kernel_log=None if settings.demo else settings.kernel_log,
         )
-        self._feed = open_feed(settings, plan, self._control, paced=self._listen is not None)
+        self._feed = open_feed(
+            settings,
+            plan,
+            self._control,
+            paced=self._listen is not None,
+            progress=ProgressLines(self._note_progress),
+        )
 
     def run(self) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
@@ -126,6 +133,12 @@ class Service:
             self._monitor.take(reading)
 
         return at_the_readers_pace if settings.replay else self._monitor.take
+
+    def _note_progress(self, line: str) -> None:
+        """A replay's progress is never a bar, and stays out from between the lines of rates."""
+        rates_on_stdout = not (self._settings.output or self._settings.quiet)
+        if not (rates_on_stdout and os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())):
+            self._diagnostics.writer.write(f"{line}\n")
 
     def _criteria(self, settings: Settings) -> Criteria:
         return Criteria(baseline_gpus(settings.baseline, self._feed.name), settings.thresholds)

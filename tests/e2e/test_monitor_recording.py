@@ -1,5 +1,6 @@
 """--record and --replay."""
 
+import gzip
 import json
 import signal
 
@@ -46,6 +47,18 @@ def replayed(host, path, *arguments):
 
 def test_a_replay_gives_the_same_lines_without_a_driver(bare, case):
     assert replayed(bare, case[0])[0] == case[1]
+
+
+def test_a_recording_may_be_in_gzip_and_on_stdin(bare, case, tmp_path):
+    packed = tmp_path / "case.jsonl.gz"
+    packed.write_bytes(gzip.compress(case[0].read_bytes()))
+    assert replayed(bare, packed)[0] == case[1]
+    plain = bare.run("nvlinkmon", "health", "--replay", case[0])
+    piped = bare.run("nvlinkmon", "health", "--replay", "-", input=case[0].read_text())
+    with packed.open("rb") as stdin:
+        unpacked = bare.run("nvlinkmon", "health", "--replay", "-", stdin=stdin)
+    for done in (piped, unpacked):
+        assert (done.returncode, done.stdout) == (1, plain.stdout)
 
 
 def test_a_signal_and_the_end_of_a_replay_write_the_last_part_of_a_log_interval(machine, tmp_path):

@@ -63,11 +63,12 @@ def command(
 def _check_inputs(settings: Settings) -> None:
     from nvlinkmon.hardware.baseline import baseline_gpus
     from nvlinkmon.outputs.tls import Certificates
+    from nvlinkmon.recording.file import STDIN
     from nvlinkmon.recording.player import Player
     from nvlinkmon.sampler import Control
 
     source = "demo" if settings.demo else "nvml"
-    if settings.replay:
+    if settings.replay and settings.replay != STDIN:
         source = Player(settings.replay, (), Control()).name
     baseline_gpus(settings.baseline, source)
     if settings.tls_cert and settings.tls_key:

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from nvlinkmon.common.errors import UsageError
 from nvlinkmon.hardware.model import Gpu
 from nvlinkmon.recording.codec import encode, header
+from nvlinkmon.recording.file import MAX_LINE_BYTES
 from nvlinkmon.recording.gaps import with_gaps
-from nvlinkmon.recording.player import MAX_LINE_BYTES, MOST_GAPS, Player
+from nvlinkmon.recording.player import MOST_GAPS, Player
 from nvlinkmon.sampler import Control
 from nvlinkmon.sampler.schedule import Ticks
 from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, Reading, Sample

@@ -6,18 +6,31 @@ from typing import Any
 
 from bwtest.compare.fleet import Fleet
 from bwtest.compare.parsing import ADVICE, parse, parse_run
+from bwtest.compare.profiles import is_profile, parse_profile
 from bwtest.compare.run import Run
 from nvlinkmon.common.documents import parse_json
 from nvlinkmon.common.errors import UsageError
 from nvlinkmon.common.files import read_file
 from nvlinkmon.common.text import printable
 from nvlinkmon.health.verdict import NotJudged
+from nvlinkmon.profile.document import ProfileDocument
 
 LARGEST_FILE = 64 * 2**20
 
 
 def load(path: Path) -> Run | Fleet:
     return parse(*_read(path))
+
+
+def load_side_by_side(paths: Sequence[Path]) -> list[Run] | dict[str, ProfileDocument] | Fleet:
+    """Return runs, or profiles by the names of their files, or one fleet. These do not mix."""
+    files = [_read(path) for path in paths]
+    if all(is_profile(document) for document, _ in files):
+        return {name: parse_profile(document, name) for document, name in files}
+    if len(files) > 1:
+        return [parse_run(*file) for file in files]
+    single = parse(*files[0])
+    return single if isinstance(single, Fleet) else [single]
 
 
 def load_run(path: Path) -> Run:

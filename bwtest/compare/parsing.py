@@ -7,6 +7,7 @@ from typing import Any
 
 from bwtest.compare.fleet import Fleet, compare_fleet
 from bwtest.compare.fleet.model import FleetDocument
+from bwtest.compare.profiles import is_profile
 from bwtest.compare.run import (
     Figure,
     Judgement,
@@ -97,6 +98,11 @@ def _refusal(document: Any, place: str) -> UsageError:
     if writer in _OTHER_KINDS:
         what, instead = _OTHER_KINDS[writer]
         return UsageError(f"{place} is {what}.", f"Give {instead} instead.")
+    if is_profile(document):
+        return UsageError(
+            f"{place} is a job's profile, and holds no test's results.",
+            "`nvlink-bw report` draws it, alone or among a few profiles, and without --fleet.",
+        )
     if writer == "fleet":
         return UsageError(
             f"{place} is a comparison of machines, from `compare --fleet` or `check --mpi`.",

@@ -86,7 +86,46 @@ class Swarm:
     dots: Sequence[Dot]
 
 
-Block = Text | Table | HeatMap | Chart | Swarm
+class Track(NamedTuple):
+    """The traffic on one path, in GB/s for each step. A missing step is unknown, as None is."""
+
+    label: str
+    top: float
+    """The top of the scale."""
+    sent: Sequence[float | None]
+    received: Sequence[float | None]
+
+    @property
+    def known(self) -> bool:
+        return any(rate is not None for rate in (*self.sent, *self.received))
+
+
+class Lane(NamedTuple):
+    label: str
+    tracks: Sequence[Track]
+
+
+class Bands(NamedTuple):
+    label: str
+    spans: Sequence[tuple[float, float]]
+    """The start and end of each band, in seconds."""
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Traffic against time."""
+
+    title: str
+    caption: str
+    step_seconds: float
+    seconds: float
+    axis_seconds: float
+    """At least `seconds`, and more to share the axis of a longer profile."""
+    lanes: Sequence[Lane]
+    bands: Sequence[Bands]
+
+
+Block = Text | Table | HeatMap | Chart | Swarm | Lanes
 
 
 @dataclass(frozen=True)
@@ -100,3 +139,5 @@ class Page:
     title: str
     lead: Sequence[Text] = ()
     sections: Sequence[Section] = field(default_factory=list)
+    figures_are: str = "the median of its timings"
+    """The end of the footer's sentence on what a figure is."""

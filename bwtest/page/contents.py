@@ -1,13 +1,13 @@
 """What a report holds, for some runs or for a fleet."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePath
 
 from bwtest.compare.fleet import Fleet
 from bwtest.compare.fleet.model import Group, short_name
 from bwtest.compare.provenance import format_fact
 from bwtest.compare.run import Run
-from bwtest.page.blocks import Block, Cell, Dot, Page, Section, Swarm, Table, Text
+from bwtest.page.assembly import notes, page_of, short_labels
+from bwtest.page.blocks import Block, Cell, Dot, Page, Swarm, Table, Text
 from bwtest.page.figures import heat_maps, size_charts
 from bwtest.page.tables import burn_tables, provenance_tables, result_tables
 from nvlinkmon.common.text import UNKNOWN, abbreviate, counted
@@ -17,9 +17,7 @@ _MOST_SWARMS = 12
 
 
 def page_of_runs(runs: Sequence[Run]) -> Page:
-    names = [PurePath(run.name).name for run in runs]
-    labels = names if len(set(names)) == len(names) else [run.name for run in runs]
-    files = dict(zip(labels, runs, strict=True))
+    files = dict(zip(short_labels([run.name for run in runs]), runs, strict=True))
     judgements = [run.judgement for run in runs if run.judgement]
     skipped = [
         NotJudged(f"{label}: {pair.test}, {pair.src} to {pair.dst}", pair.reason)
@@ -37,7 +35,7 @@ def page_of_runs(runs: Sequence[Run]) -> Page:
         "Provenance": provenance_tables(files),
     }
     hosts = abbreviate([*dict.fromkeys(run.host for run in runs)])
-    return _page(f"nvlink-bw results: {hosts}", _lead(files), sections)
+    return page_of(f"nvlink-bw results: {hosts}", _lead(files), sections)
 
 
 def page_of_fleet(fleet: Fleet, runs: Sequence[Run] = ()) -> Page:
@@ -48,7 +46,7 @@ def page_of_fleet(fleet: Fleet, runs: Sequence[Run] = ()) -> Page:
     )
     lead = [
         *(Text(line, "note") for line in fleet.remarks.lines()),
-        *_notes((run.host, run) for run in runs),
+        *notes((run.host, run.provenance.get("note")) for run in runs),
         Text(summary, outcome.replace("unknown", "warn")),
     ]
     hosts = {"Hosts to drain": fleet.hostlist, "Suspects": ",".join(fleet.suspects)}
@@ -60,16 +58,11 @@ def page_of_fleet(fleet: Fleet, runs: Sequence[Run] = ()) -> Page:
         "Measures": _measures(fleet.groups),
         "Provenance": _origins(runs),
     }
-    return _page("nvlink-bw fleet comparison", lead, sections)
-
-
-def _page(title: str, lead: Iterable[Text], sections: Mapping[str, Iterable[Block]]) -> Page:
-    filled = [Section(name, list(blocks)) for name, blocks in sections.items()]
-    return Page(title, list(lead), [section for section in filled if section.blocks])
+    return page_of("nvlink-bw fleet comparison", lead, sections)
 
 
 def _lead(files: Mapping[str, Run]) -> Iterator[Text]:
-    yield from _notes(files.items())
+    yield from notes((label, run.provenance.get("note")) for label, run in files.items())
     for label, run in files.items():
         results = run.measurements.values()
         driver = run.provenance.get("driver") or UNKNOWN
@@ -91,19 +84,6 @@ def _lead(files: Mapping[str, Run]) -> Iterator[Text]:
         yield from (Text(f"{label}: {remark}") for remark in run.path_remarks)
         if any(result.busy for result in results):
             yield Text(f"{label}: a GPU was busy, so a low figure is inconclusive.", "warn")
-
-
-def _notes(labelled_runs: Iterable[tuple[str, Run]]) -> Iterator[Text]:
-    """Show each note once. It is labelled unless every label has it."""
-    every_label = set()
-    notes: dict[str, dict[str, None]] = {}
-    for label, run in labelled_runs:
-        every_label.add(label)
-        if note := run.provenance.get("note"):
-            notes.setdefault(format_fact(note), {})[label] = None
-    for note, labels in notes.items():
-        prefix = "" if labels.keys() == every_label else f"{abbreviate([*labels])}: "
-        yield Text(prefix + note, "note")
 
 
 def _findings(findings: Iterable[Finding]) -> Iterator[Table]:

@@ -9,11 +9,11 @@ from bwtest.plans.sizes import exact_size
 
 WIDTH, HEIGHT = 560, 280
 LEFT, RIGHT, TOP, BOTTOM = 52, WIDTH - 24, 12, HEIGHT - 28
+LETTER = 7
 
 _MOST_TICKS = 7
 _RAMP = ((255, 247, 214), (137, 205, 190), (23, 84, 140))
 """The colours from worst to best. They get darker, so they can be read without colour vision."""
-_LETTER = 7
 _MOST_LABELLED_ENDS = 20
 _MOST_LABELLED_DOTS = 12
 
@@ -73,9 +73,9 @@ def grid(heat_map: HeatMap) -> Grid:
     rows, columns = len(heat_map.sources), len(heat_map.destinations)
     numbers = max(rows, columns) <= _MOST_LABELLED_ENDS
     longest = max(len(patch.text) for row in heat_map.patches for patch in row)
-    width, height = (max(56, _LETTER * longest + 8), 27) if numbers else (14, 14)
-    left = _LETTER * max(map(len, heat_map.sources)) + 14
-    label = _LETTER * max(map(len, heat_map.destinations))
+    width, height = (max(56, LETTER * longest + 8), 27) if numbers else (14, 14)
+    left = LETTER * max(map(len, heat_map.sources)) + 14
+    label = LETTER * max(map(len, heat_map.destinations))
     upright = label > width
     top = label + 14 if upright else 22
     size = (left + columns * width + 2, top + rows * height + 2)
@@ -85,7 +85,7 @@ def grid(heat_map: HeatMap) -> Grid:
 def plot(chart: Chart) -> Plot:
     points = [point for series in chart.series for point in series.points]
     sizes = [math.log2(point.size_bytes) for point in points]
-    x = _scale(min(sizes), max(sizes), LEFT, RIGHT)
+    x = scale(min(sizes), max(sizes), LEFT, RIGHT)
     first, last = math.ceil(min(sizes)), math.floor(max(sizes))
     powers = range(first, last + 1, (last - first) // _MOST_TICKS + 1 or 1)
     ticks = [2**power for power in powers] if last > first else {p.size_bytes for p in points}
@@ -108,7 +108,7 @@ def swarm_plot(swarm: Swarm) -> SwarmPlot:
     """
     percents = [100 * share for dot in swarm.dots for share in (dot.level, dot.lowest)]
     y, ticks = _linear(min([90, *percents]), max([105, *percents]), "%")
-    x = _scale(-1, len(swarm.dots), LEFT, RIGHT)
+    x = scale(-1, len(swarm.dots), LEFT, RIGHT)
     marked = sorted((dot for dot in swarm.dots if dot.tone), key=lambda dot: dot.lowest)
     labelled = set(marked[:_MOST_LABELLED_DOTS])
     stems = [
@@ -122,23 +122,27 @@ def swarm_plot(swarm: Swarm) -> SwarmPlot:
 _Axis = tuple[Callable[[float], float], list[Tick]]
 
 
-def _scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
+def scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
     return lambda value: round(start + (end - start) * (value - low) / (high - low or 1), 1)
 
 
-def _linear(low: float, high: float, suffix: str) -> _Axis:
-    least = (high - low) / (_MOST_TICKS - 1)
+def round_up(least: float, factors: Sequence[float] = (1, 2, 5)) -> float:
+    """Return the next figure that is one of `factors` times a power of ten."""
     decade = 10.0 ** math.floor(math.log10(least))
-    step = next(decade * factor for factor in (1, 2, 5, 10, 20) if decade * factor >= least)
+    return next(decade * factor for factor in (*factors, 10, 20) if decade * factor >= least)
+
+
+def _linear(low: float, high: float, suffix: str) -> _Axis:
+    step = round_up((high - low) / (_MOST_TICKS - 1))
     first, last = math.floor(low / step), math.ceil(high / step)
-    y = _scale(first * step, last * step, BOTTOM, TOP)
+    y = scale(first * step, last * step, BOTTOM, TOP)
     return y, [Tick(y(n * step), f"{n * step:g}{suffix}") for n in range(first, last + 1)]
 
 
 def _logarithmic(values: Sequence[float]) -> _Axis:
     first = math.floor(math.log10(min(values)))
     last = max(first + 1, math.ceil(math.log10(max(values))))
-    y = _scale(first, last, BOTTOM, TOP)
+    y = scale(first, last, BOTTOM, TOP)
     factors = (1, 2, 5) if last - first <= 2 else (1,)
     ticks = [factor * 10.0**power for power in range(first, last) for factor in factors]
     return (

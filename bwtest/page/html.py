@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import jinja2
 
-from bwtest.page import geometry
+from bwtest.page import geometry, lane_geometry
 from bwtest.page.blocks import Page
 from nvlinkmon import __version__
 from nvlinkmon.common.text import printable
@@ -20,7 +20,9 @@ def as_html(page: Page) -> str:
         keep_trailing_newline=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.globals.update(geometry=geometry, kind=lambda block: type(block).__name__)
+    environment.globals.update(
+        geometry=geometry, lane_geometry=lane_geometry, kind=lambda block: type(block).__name__
+    )
     return environment.get_template("page.html").render(page=page, version=__version__)
 
 

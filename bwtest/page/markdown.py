@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from bwtest.page.blocks import Block, HeatMap, Page, Table, Text
+from bwtest.page import lane_text
+from bwtest.page.blocks import Block, HeatMap, Lanes, Page, Table, Text
 from nvlinkmon.common.text import printable
 
 # These match what could start markup, a link or a mention, and what could start a block.
@@ -35,6 +36,10 @@ def _parts(block: Block) -> Iterator[str]:
             for source, patches in zip(block.sources, block.patches, strict=True)
         )
         yield _table(["", *block.destinations], rows, range(1, len(block.destinations) + 1))
+    elif isinstance(block, Lanes):
+        yield f"### {_escaped(block.title)}"
+        yield _escaped(f"{lane_text.legend(block)} {block.caption}")
+        yield "\n".join(f"    {line}".rstrip() for line in lane_text.lines(block))
 
 
 def _text(text: Text) -> str:

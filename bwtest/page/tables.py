@@ -72,15 +72,20 @@ def _burn_row(gpu: BurntGpu) -> list[Cell]:
     ]
 
 
-def provenance_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
-    facts = [machine_facts(run) for run in runs.values()]
+def facts_table(by_file: Mapping[str, Mapping[str, object]]) -> Table:
+    """Each file is a column. Facts that differ are marked, and those that none has are left out."""
+    facts = by_file.values()
     rows = []
     for name in dict.fromkeys(name for run_facts in facts for name in run_facts):
         texts = [format_fact(run_facts.get(name)) for run_facts in facts]
         tone = "differs" if len(set(texts)) > 1 else ""
         if set(texts) != {UNKNOWN}:
             rows.append([Cell(name), *(Cell(text, tone) for text in texts)])
-    yield Table("", ["", *runs], rows)
+    return Table("", ["", *by_file], rows)
+
+
+def provenance_tables(runs: Mapping[str, Run]) -> Iterator[Table]:
+    yield facts_table({label: machine_facts(run) for label, run in runs.items()})
     for label, run in runs.items():
         if gpus := gpu_facts(run):
             names = [*dict.fromkeys(name for record in gpus.values() for name in record)]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from nvlinkmon.cli import options
@@ -29,20 +30,29 @@ def command(
     demo: options.Demo = None,
     config: options.Config = None,
 ) -> None:
-    """Show every link's load, errors and processes, live.
+    """Show NVLink and PCIe traffic, errors, heat and processes, live.
+
+    A link that carries much less than its parallel links is marked. Peaks are those of the last
+    minute. A large terminal gets each link's rate, and whole findings with their steps.
 
     Press q to quit. Scroll with j and k, or with the arrow keys.
     """
     settings, _ = _shared.settings_for(
         config, gpus, demo, replay=replay, baseline=baseline, kernel_log=kernel_log
     )
+
+    from nvlinkmon.recording.file import STDIN
+    from nvlinkmon.tools.top import Top
+
+    if settings.replay in (STDIN, Path("/dev/stdin")):
+        raise UsageError(
+            "top reads its keys from stdin, so it cannot read a recording there. Pass the "
+            "recording's file, or a pipe such as `--replay <(ssh node cat job.jsonl)`."
+        )
     dumb_terminal = os.environ.get("TERM", "").lower() in ("dumb", "unknown")
     if dumb_terminal or not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):
         raise UsageError(
             "top needs a terminal that it can draw on. Over ssh, pass -t. For a pipe or a file, "
             "`nvlinkmon -v` writes the same figures as lines."
         )
-
-    from nvlinkmon.tools.top import Top
-
     Top(settings, interval).run()

@@ -15,16 +15,18 @@ from nvlinkmon.config import Settings
 from nvlinkmon.daemon.feed import open_feed
 from nvlinkmon.daemon.monitor import Listeners, Monitor
 from nvlinkmon.hardware.baseline import baseline_gpus
-from nvlinkmon.health.events import Event
 from nvlinkmon.sampler import Control, SamplingPlan
 from nvlinkmon.sampler.control import Call
+from nvlinkmon.sampler.schedule import in_step
 from nvlinkmon.tools.top.keyboard import Key, Keyboard
 from nvlinkmon.tools.top.screen import Screen
-from nvlinkmon.tools.top.view import View
+from nvlinkmon.tools.top.view import Update, View
 from nvlinkmon.tracker import Tracker
-from nvlinkmon.tracker.snapshot import RateReport
 
 _POLL_SECONDS = 0.1
+_SAMPLE_SECONDS = 0.25
+"""Peaks need samples between two redraws. Faster ones would keep the driver busy where its fields
+are dear, and would overstate peaks where its counters are late."""
 _SLOW_SECONDS = 2.0
 _STOP_SECONDS = 30.0
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -34,16 +36,18 @@ class Top:
     def __init__(self, settings: Settings, interval: float) -> None:
         self._control = Control()
         plan = SamplingPlan(
-            interval,
+            min(interval, in_step(_SAMPLE_SECONDS, interval)),
             settings.gpus,
             slow_seconds=_SLOW_SECONDS,
             users=True,
+            thermals=True,
             kernel_log=settings.log_to_read,
         )
         self._feed = open_feed(settings, plan, self._control, paced=True)
-        self._updates: SimpleQueue[Event | RateReport] = SimpleQueue()
+        self._updates: SimpleQueue[Update] = SimpleQueue()
         tracker = Tracker(baseline_gpus(settings.baseline, self._feed.name), settings.thresholds)
-        self._monitor = Monitor(tracker, Listeners(self._updates.put, self._updates.put), interval)
+        put = self._updates.put
+        self._monitor = Monitor(tracker, Listeners(event=put, report=put, reading=put), interval)
         self._view = View(self._feed.name)
 
     def run(self) -> None:
@@ -95,7 +99,8 @@ class Top:
                     drawn = None
 
     def _catch_up(self) -> bool:
-        any_update = not self._updates.empty()
-        while not self._updates.empty():
-            self._view.add(self._updates.get())
-        return any_update
+        """Return whether the screen needs a redraw."""
+        redraw = False
+        for _ in range(self._updates.qsize()):
+            redraw |= self._view.add(self._updates.get())
+        return redraw

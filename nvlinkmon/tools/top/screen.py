@@ -5,25 +5,18 @@ from collections.abc import Iterator
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from nvlinkmon.common.text import UNKNOWN, printable, timestamp
+from nvlinkmon.common.text import UNKNOWN, printable
+from nvlinkmon.tools.top.columns import Layout
 from nvlinkmon.tools.top.keyboard import Key
-from nvlinkmon.tools.top.rows import (
-    ASCII,
-    ASLEEP,
-    BLOCKS,
-    DOWN,
-    ERRORS,
-    STATE_UNKNOWN,
-    Columns,
-    Glyphs,
-    gpu_row,
-)
+from nvlinkmon.tools.top.link_table import link_table
+from nvlinkmon.tools.top.marks import ASCII, BLOCKS, Glyphs, legend
+from nvlinkmon.tools.top.messages import STYLES, clock, event_lines, standing_lines
+from nvlinkmon.tools.top.rows import Row
 from nvlinkmon.tools.top.view import View
 from nvlinkmon.tracker.snapshot import Snapshot
 
-_FRAME_LINES = 3  # the title, the headings and the legend
+_FRAME_LINES = 4  # the title, two lines of headings, and the legend
 _LEAST_MESSAGE_LINES = 2
-_STYLES = {"pass": "green", "info": "green", "warn": "yellow", "fail": "bold red", "unknown": "dim"}
 
 
 class Screen:
@@ -39,29 +32,36 @@ class Screen:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         glyphs = ASCII if options.ascii_only else BLOCKS
         width, height = options.size
-        for line in self._lines(width, height, glyphs):
+        for line in self._lines(width, height, glyphs)[:height]:
+            line.rstrip()
             line.truncate(width, overflow="crop" if options.ascii_only else "ellipsis")
             yield line
 
     def _lines(self, width: int, height: int, glyphs: Glyphs) -> list[Text]:
-        snapshot = self._view.snapshot
+        view, snapshot = self._view, self._view.snapshot
         if snapshot is None:
             return []
-        gpus = snapshot.gpus
         self._page = max(1, (height - _FRAME_LINES - _LEAST_MESSAGE_LINES) // 2)
-        self._first = max(0, min(self._first, len(gpus) - self._page))
-        shown = gpus[self._first : self._first + self._page]
-        columns = Columns.fitting(width, gpus, glyphs)
-        lines = [self._title(snapshot), columns.heading()]
-        for state in shown:
-            lines += gpu_row(state, self._view, columns, snapshot.criteria.limits)
+        self._first = max(0, min(self._first, len(view.gpus) - self._page))
+        rows = [
+            Row(gpu, snapshot.criteria.limits, view.process_names)
+            for gpu in view.gpus[self._first : self._first + self._page]
+        ]
+        layout = Layout(width, view.gpus)
+        lines = [self._title(snapshot), *layout.headings(view.gauges)]
+        lines += (line for row in rows for line in row.lines(layout, glyphs))
+
         room = max(0, height - len(lines) - 1)
-        messages = self._messages(room)
-        lines += [Text() for _ in range(room - len(messages))] + messages
-        if len(shown) < len(gpus):
-            keys = f"j k: {self._first + 1}-{self._first + len(shown)} of {len(gpus)} GPUs"
-            return [*lines, _legend(glyphs, f"q quit  {keys}")]
-        return [*lines, _legend(glyphs, "q quit")]
+        standing = standing_lines(view, width, room)
+        room -= len(standing)
+        if not layout.numbers:
+            for_events = min(len(view.events), _LEAST_MESSAGE_LINES)
+            table = link_table(rows, layout.ports, width, room - for_events)
+            lines += table
+            room -= len(table)
+        events = event_lines(view.events, width, room)
+        lines += [*(Text() for _ in range(room - len(events))), *standing, *events]
+        return [*lines, self._legend(len(rows), width, legend(glyphs, numbers=layout.numbers))]
 
     def _title(self, snapshot: Snapshot) -> Text:
         view, outcome = self._view, self._view.verdict.outcome
@@ -71,40 +71,20 @@ class Screen:
             Text("nvlinkmon", "bold"),
             Text("" if view.source == "nvml" else f"[{view.source}]", "reverse"),
             Text("ended" if view.ended else "", "reverse"),
-            Text(_clock(snapshot.sampled_at) + " UTC" if snapshot.sampled_at else ""),
-            Text(f"health: {'no NVLink' if no_nvlink else outcome}", _STYLES[outcome]),
+            Text(clock(snapshot.sampled_at) + " UTC" if snapshot.sampled_at else ""),
+            Text(f"health: {'no NVLink' if no_nvlink else outcome}", STYLES[outcome]),
             Text(printable(", ".join(names))),
             Text(printable(f"driver {snapshot.driver or UNKNOWN}"), "dim"),
         ]
         return Text("  ").join(filter(None, parts))
 
-    def _messages(self, room: int) -> list[Text]:
-        """What is wrong now, worst first, then as many of the latest events as fit."""
-        view = self._view
-        lines = [Text(printable(view.problem), "bold")] if view.problem else []
-        findings = sorted(view.verdict.findings, key=lambda finding: finding.severity.value)
-        lines += (_message("", finding.severity.value, finding.message) for finding in findings)
-        if len(lines) > room > 1:
-            return [*lines[: room - 1], Text(f"and {len(lines) - room + 1} more: nvlinkmon health")]
-        events = list(view.events)[max(0, len(view.events) - room + len(lines)) :]
-        lines += (
-            _message(f"{_clock(event.wall)} ", event.level.value, event.message) for event in events
-        )
-        return lines[:room]
-
-
-def _message(start: str, level: str, message: str) -> Text:
-    return Text.assemble((start, "dim"), (level.upper(), _STYLES[level]), " ", printable(message))
-
-
-def _clock(wall: float) -> str:
-    return timestamp(wall).partition("T")[2][: len("00:00:00")]
-
-
-def _legend(glyphs: Glyphs, keys: str) -> Text:
-    return Text.assemble(
-        (f"{keys}  ", "bold"),
-        (glyphs.shades, "green"),
-        " load  ",
-        *(DOWN, " down  ", ERRORS, " errors  ", ASLEEP, " asleep  ", STATE_UNKNOWN, " n/a"),
-    )
+    def _legend(self, shown: int, width: int, entries: list[Text]) -> Text:
+        keys, count = "q quit", len(self._view.gpus)
+        if shown < count:
+            keys += f"  j k: {self._first + 1}-{self._first + shown} of {count} GPUs"
+        line = Text.assemble((keys, "bold"))
+        for entry in entries:
+            if len(line) + 2 + len(entry) > width:
+                break
+            line = Text.assemble(line, "  ", entry)
+        return line

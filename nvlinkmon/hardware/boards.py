@@ -5,6 +5,7 @@ The names from Turing on are those of g_nv_name_released.h in NVIDIA's open kern
 
 import re
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from nvlinkmon.hardware.model import Gpu
@@ -83,9 +84,12 @@ BOARDS = (
 
 
 def board_of(gpu: Gpu) -> Board | None:
-    return next(
-        (board for board in BOARDS if re.search(rf"\b{board.pattern}", gpu.name or "")), None
-    )
+    return _board_named(gpu.name or "")
+
+
+@lru_cache
+def _board_named(name: str) -> Board | None:
+    return next((board for board in BOARDS if re.search(rf"\b{board.pattern}", name)), None)
 
 
 def on_baseboard(gpu: Gpu) -> bool:

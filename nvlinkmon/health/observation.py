@@ -3,10 +3,19 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import TypeVar
 
-from nvlinkmon.hardware.model import Condition, CounterKey, Gpu, LinkState, LinkStatus, Traffic
+from nvlinkmon.hardware.model import (
+    Condition,
+    CounterKey,
+    Gpu,
+    Link,
+    LinkState,
+    LinkStatus,
+    Traffic,
+)
 from nvlinkmon.health.thresholds import LOADED_BYTES_PER_SECOND
 
 NOT_ANSWERING = "the driver is not answering"
@@ -63,8 +72,8 @@ class WorstMinute:
         self.worst: dict[CounterKey | str, int] = {}
         self._recent: dict[CounterKey | str, deque[tuple[float, float]]] = defaultdict(deque)
 
-    def add(self, start: float, end: float, risen: Mapping[_Counter, int]) -> None:
-        for key, rise in risen.items():
+    def add(self, start: float, end: float, by_counter: Mapping[_Counter, int]) -> None:
+        for key, rise in by_counter.items():
             if rise:
                 recent = self._recent[key]
                 recent.append((end, rise / max(1.0, (end - start) / 60)))
@@ -79,14 +88,29 @@ def rises(before: Mapping[_Key, int], after: Mapping[_Key, int]) -> dict[_Key, i
     return {key: max(0, value - before[key]) for key, value in after.items() if key in before}
 
 
+def risen(before: Mapping[_Key, int], after: Mapping[_Key, int]) -> dict[_Key, int]:
+    """Only the rises above 0. It is quick where there is none."""
+    if before is after or before == after:
+        return {}
+    return {key: n - before[key] for key, n in after.items() if n > before.get(key, n)}
+
+
 def name_rises(rises_by_counter: Mapping[str, int]) -> str:
     """Spell rises, such as `crc +5, replay +1`."""
     return ", ".join(f"{name} +{rise}" for name, rise in rises_by_counter.items())
 
 
 def with_states(gpu: Gpu, states: Mapping[int, LinkState]) -> Gpu:
-    links = (replace(link, state=states.get(link.number, link.state)) for link in gpu.links)
+    if all(states.get(link.number, link.state) is link.state for link in gpu.links):
+        return gpu
+    links = (_in_state(link, states.get(link.number, link.state)) for link in gpu.links)
     return replace(gpu, links=tuple(links))
+
+
+@lru_cache(maxsize=1024)
+def _in_state(link: Link, state: LinkState) -> Link:
+    """Idle links fall asleep and wake all the time, and `replace` is slow."""
+    return replace(link, state=state)
 
 
 def down_in_both(before: LinkStatus, after: LinkStatus) -> frozenset[int]:
@@ -137,11 +161,11 @@ def observe(
     pcie: Counter[str] = Counter()
     dropped = set()
     for before, after in pairwise(statuses):
-        risen = rises(before.errors, after.errors)
-        errors.update(risen)
-        minutes.add(before.time, after.time, risen)
+        added = rises(before.errors, after.errors)
+        errors.update(added)
+        minutes.add(before.time, after.time, added)
         seconds = max(1.0, after.time - before.time)
-        worst |= Counter({key: int(rise / seconds) for key, rise in risen.items() if rise})
+        worst |= Counter({key: int(rise / seconds) for key, rise in added.items() if rise})
         for number, state in after.states.items():
             if state.up is False and before.states.get(number, state).up:
                 dropped.add(number)

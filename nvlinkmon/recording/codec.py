@@ -40,36 +40,36 @@ from nvlinkmon.sources.readings import (
 
 ADVICE = "Make one with `nvlinkmon --record FILE`."
 
-_Count = Annotated[int, Field(ge=0, lt=2**64)]
+Count = Annotated[int, Field(ge=0, lt=2**64)]
 _Bytes = Annotated[int, Field(ge=0, lt=2**74)]
 _Watts = Annotated[float, Field(ge=0, le=1e9)]
 _Seconds = Annotated[float, Field(ge=0, le=1e11)]
-_Counters = dict[str, dict[int, _Count]]
+_Counters = dict[str, dict[int, Count]]
 """Counts by name, and then by link."""
 
 
 @dataclass
-class _StoredTraffic:
+class StoredTraffic:
     time: _Seconds
     unit: Annotated[int, Field(ge=1, le=2**30)]
     payload: bool
-    counters: dict[Literal["tx", "rx"], dict[int, _Count]]
+    counters: dict[Literal["tx", "rx"], dict[int, Count]]
 
 
 @dataclass
-class _StoredSample:
-    traffic: dict[int, _StoredTraffic]
+class StoredSample:
+    traffic: dict[int, StoredTraffic]
     seconds: _Seconds
-    missed: _Count
+    missed: Count
 
 
 @dataclass
-class _StoredSums:
+class StoredSums:
     gpus: dict[int, tuple[_Seconds, _Bytes, _Bytes]]
 
 
 @dataclass
-class _StoredThermals:
+class StoredThermals:
     celsius: Annotated[int, Field(ge=-273, lt=2**32)] | None
     watts: _Watts | None
     limit_watts: _Watts | None
@@ -77,14 +77,14 @@ class _StoredThermals:
 
 
 @dataclass
-class _StoredStatus:
+class StoredStatus:
     time: _Seconds
     states: dict[int, LinkState]
     errors: _Counters
 
 
 @dataclass
-class _StoredPcie:
+class StoredPcie:
     seconds: Annotated[float, Field(ge=1e-9, le=1e11)]
     tx: Annotated[float, Field(ge=0, le=1e24)]
     rx: Annotated[float, Field(ge=0, le=1e24)]
@@ -92,7 +92,7 @@ class _StoredPcie:
 
 @dataclass
 class _StoredPcieErrors:
-    totals: dict[str, _Count]
+    totals: dict[str, Count]
 
 
 @dataclass
@@ -109,17 +109,17 @@ _KINDS: dict[type, tuple[str, type]] = {
     DriverDown: ("driver_down", DriverDown),
     Lost: ("lost", Lost),
     Gap: ("gap", Gap),
-    Sample: ("counters", _StoredSample),
+    Sample: ("counters", StoredSample),
     Xids: ("xids", Xids),
     LoggedError: ("sxid", LoggedError),
     Gpu: ("gpu", Gpu),
-    LinkStatus: ("status", _StoredStatus),
-    PcieTraffic: ("pcie_traffic", _StoredPcie),
+    LinkStatus: ("status", StoredStatus),
+    PcieTraffic: ("pcie_traffic", StoredPcie),
     PcieErrors: ("pcie_errors", _StoredPcieErrors),
     Condition: ("condition", Condition),
     Users: ("users", Users),
-    Thermals: ("thermals", _StoredThermals),
-    Sums: ("sums", _StoredSums),
+    Thermals: ("thermals", StoredThermals),
+    Sums: ("sums", StoredSums),
     JobStart: ("job_start", JobStart),
     JobEnd: ("job_end", JobEnd),
     PhaseMark: ("phase", PhaseMark),
@@ -156,15 +156,19 @@ def encode(reading: Reading) -> str:
 
 def decode(document: object, place: str) -> Reading:
     line = validate(_Line, document, place, ADVICE)
-    if line.kind not in _STORED:
+    return Reading(line.time, line.wall, line.gpu, decode_value(line.kind, line.value, place))
+
+
+def decode_value(kind: str, stored: object, place: str) -> Any:
+    if kind not in _STORED:
         raise UsageError(
-            f"{place}: {line.kind[:40]!r} is an unknown kind of reading. Upgrade nvlinkmon."
+            f"{place}: {kind[:40]!r} is an unknown kind of reading. Upgrade nvlinkmon."
         )
-    value: Any = validate(_STORED[line.kind], line.value, place, ADVICE)
-    if isinstance(value, _StoredSample):
+    value: Any = validate(_STORED[kind], stored, place, ADVICE)
+    if isinstance(value, StoredSample):
         traffic = {}
         for index, gpu_traffic in value.traffic.items():
-            counts = _by_key(gpu_traffic.counters)
+            counts = by_key(gpu_traffic.counters)
             traffic[index] = Traffic(
                 gpu_traffic.time,
                 tuple(counts),
@@ -173,19 +177,19 @@ def decode(document: object, place: str) -> Reading:
                 gpu_traffic.payload,
             )
         value = Sample(traffic, value.seconds, value.missed)
-    elif isinstance(value, _StoredSums):
+    elif isinstance(value, StoredSums):
         value = Sums({index: LinkSums(*sums) for index, sums in value.gpus.items()})
-    elif isinstance(value, _StoredThermals):
+    elif isinstance(value, StoredThermals):
         value = Thermals(**vars(value))
-    elif isinstance(value, _StoredStatus):
-        value = LinkStatus(value.time, value.states, _by_key(value.errors))
-    elif isinstance(value, _StoredPcie):
+    elif isinstance(value, StoredStatus):
+        value = LinkStatus(value.time, value.states, by_key(value.errors))
+    elif isinstance(value, StoredPcie):
         value = PcieTraffic(value.seconds, value.tx, value.rx)
     elif isinstance(value, _StoredPcieErrors):
         value = PcieErrors(value.totals)
-    if line.kind != "counters" and not _plausible(value, line.value):
+    if kind != "counters" and not _plausible(value, stored):
         raise UsageError(f"{place} holds a value that no driver would give. {ADVICE}")
-    return Reading(line.time, line.wall, line.gpu, value)
+    return value
 
 
 def _plausible(value: object, stored: object) -> bool:
@@ -207,5 +211,5 @@ def _by_name(counts: Mapping[CounterKey, int]) -> _Counters:
     return counters
 
 
-def _by_key(counters: Mapping[Any, Mapping[int, int]]) -> dict[CounterKey, int]:
+def by_key(counters: Mapping[Any, Mapping[int, int]]) -> dict[CounterKey, int]:
     return {(link, name): n for name, links in counters.items() for link, n in links.items()}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain, islice, takewhile, tee
 
 from nvlinkmon.common.text import timestamp
-from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, Lost, Reading, Sample
+from nvlinkmon.sources.readings import UNJUDGED, DriverDown, DriverUp, Gap, Lost, Reading, Sample
 
 _GAP_SECONDS = 5.0
 """A sample that is this late leaves a gap, even if the sampler knew that it was late. The limit is
@@ -13,6 +13,7 @@ ours: the sampler replaces a thread that hangs in less time."""
 _LATEST = 1.75
 """The most intervals between two samples if no tick was skipped. See `Ticks`."""
 _LOOK_AHEAD = 10_000
+_EXPLAIN_A_PAUSE = frozenset({DriverUp, DriverDown, Lost, Gap})
 
 
 def with_gaps(readings: Iterator[Reading]) -> Iterator[Reading]:
@@ -22,17 +23,20 @@ def with_gaps(readings: Iterator[Reading]) -> Iterator[Reading]:
     last: Reading | None = None  # the sample that the next must follow in time
     while reading := next(readings, None):
         value, reason = reading.value, None
+        if type(value) in UNJUDGED:  # Other threads take some of these, so their order is loose.
+            yield reading
+            continue
         if isinstance(value, DriverUp):
             # Each file of a rotated recording repeats its run's first line.
             if reading != run:
-                if last and reading.wall - last.wall > interval + _GAP_SECONDS:
-                    reason = _missing(last.wall, reading.wall - last.wall)
+                reason = _between_runs(last, reading, interval)
                 run, interval, last = reading, value.interval, None
-        elif _explains_a_pause(reading):
+        elif type(value) in _EXPLAIN_A_PAUSE:
             last = None
         elif last and reading.time - last.time > _LATEST * interval:
             readings, ahead = tee(readings)
             reason, last = _why_late(last, chain([reading], ahead), interval), None
+            del ahead  # or it would keep every later reading in memory
         elif last and isinstance(value, Sample) and reading.time <= last.time:
             reason = (
                 f"the sample of {timestamp(reading.wall)} is out of order: lines are repeated, "
@@ -45,9 +49,17 @@ def with_gaps(readings: Iterator[Reading]) -> Iterator[Reading]:
         yield reading
 
 
+def _between_runs(last: Reading | None, start: Reading, interval: float) -> str | None:
+    if last and start.wall - last.wall > interval + _GAP_SECONDS:
+        return _missing(last.wall, start.wall - last.wall)
+    return None
+
+
 def _why_late(last: Reading, ahead: Iterator[Reading], interval: float) -> str | None:
     """The sampler counts the ticks that it skipped, in the sample after the late one."""
-    run = takewhile(lambda reading: not _explains_a_pause(reading), islice(ahead, _LOOK_AHEAD))
+    run = takewhile(
+        lambda reading: type(reading.value) not in _EXPLAIN_A_PAUSE, islice(ahead, _LOOK_AHEAD)
+    )
     samples = ((reading, reading.value) for reading in run if isinstance(reading.value, Sample))
     late, following = next(samples, None), next(samples, None)
     if not late:
@@ -59,10 +71,6 @@ def _why_late(last: Reading, ahead: Iterator[Reading], interval: float) -> str |
         allowed = min(allowed, ticks * interval)
     seconds = late[0].time - last.time
     return _missing(last.wall, seconds) if seconds > allowed else None
-
-
-def _explains_a_pause(reading: Reading) -> bool:
-    return isinstance(reading.value, DriverUp | DriverDown | Lost | Gap)
 
 
 def _missing(start: float, seconds: float) -> str:

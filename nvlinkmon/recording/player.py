@@ -16,6 +16,7 @@ from nvlinkmon.hardware.selection import GpuSelection, Selector
 from nvlinkmon.recording.codec import ADVICE, decode
 from nvlinkmon.recording.file import MAX_LINE_BYTES, RecordingFile
 from nvlinkmon.recording.gaps import with_gaps
+from nvlinkmon.recording.shortcuts import decode_usual
 from nvlinkmon.sampler.control import PAUSE_SECONDS, Control, Stopped
 from nvlinkmon.sources.readings import DriverUp, Gap, Reading, Sample, Sink
 
@@ -132,8 +133,10 @@ class Player:
         damage = self._first_damage
         for number, line in self._lines:
             try:
-                document = self._parse(number, line)
-                reading = None if _is_header(document) else decode(document, self._place(number))
+                if not (reading := decode_usual(line)):
+                    document = self._parse(number, line)
+                    place = self._place(number)
+                    reading = None if _is_header(document) else decode(document, place)
             except UsageError as error:
                 damage = (
                     damage.up_to(number)

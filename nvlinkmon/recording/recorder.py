@@ -13,7 +13,7 @@ from nvlinkmon.outputs.targets import LogFile
 from nvlinkmon.outputs.writer import Writer
 from nvlinkmon.recording.codec import encode, header
 from nvlinkmon.recording.locks import lock_file, locked_name
-from nvlinkmon.sources.readings import DriverUp, Gap, Lost, Reading, Sample
+from nvlinkmon.sources.readings import DriverUp, Gap, Lost, Reading, Sample, Sums
 
 _DROPPED = Gap("the recorder dropped readings, because its disk was full or too slow")
 
@@ -79,7 +79,7 @@ class Recorder:
             self._describe(value.index, line)
         elif isinstance(value, Lost):
             self._describe(tuple(value.reasons), line)
-        self.writer.write(line, urgent=not isinstance(value, Sample))
+        self.writer.write(line, urgent=not isinstance(value, Sample | Sums))
 
     def _describe(self, subject: object, line: str) -> None:
         self._description.pop(subject, None)

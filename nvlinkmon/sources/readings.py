@@ -123,6 +123,8 @@ OfGpu = Gpu | LinkStatus | PcieTraffic | PcieErrors | Condition | Users | Therma
 """A `Gpu` is a new description, and also means that a lost GPU is back."""
 OfMachine = DriverUp | DriverDown | Lost | Gap | Sample | Sums | Xids | LoggedError
 OfJob = JobStart | JobEnd | PhaseMark
+UNJUDGED = frozenset({Sums, Thermals, JobStart, JobEnd, PhaseMark})
+"""The types that no health rule looks at."""
 
 
 class Reading(NamedTuple):

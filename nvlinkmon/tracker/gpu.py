@@ -21,12 +21,12 @@ from nvlinkmon.health.errors import error_severity
 from nvlinkmon.health.events import Event, Level
 from nvlinkmon.health.host_links import HOST_LINK_NAMES, host_error_kind, host_error_warns
 from nvlinkmon.health.kinds import FindingKind
-from nvlinkmon.health.observation import asleep_under_load, name_rises, rises, with_states
+from nvlinkmon.health.observation import asleep_under_load, name_rises, risen, rises, with_states
 from nvlinkmon.health.thresholds import Thresholds
 from nvlinkmon.health.verdict import Severity
 from nvlinkmon.health.wiring import Wiring
 from nvlinkmon.sources.readings import Reading, Users
-from nvlinkmon.tracker.history import Burst, Statuses, Throttle
+from nvlinkmon.tracker.history import Burst, Statuses, Throttle, same_status, up_by_link
 from nvlinkmon.tracker.snapshot import Flow, GpuReport, GpuState, LinkSummary
 from nvlinkmon.tracker.traffic import LinkTraffic, PcieTotals
 
@@ -68,7 +68,8 @@ class GpuTrack:
         self._readings_to_judge = 0
         self._described = False  # A description came after the last status, and may disagree.
         self._statuses = Statuses(self._span)
-        self._asleep: frozenset[int] = frozenset()
+        self._sleeping: frozenset[int] = frozenset()
+        self._asleep: frozenset[int] = frozenset()  # those that sleep under load
         self._traffic_at_status: Traffic | None = None
         self._pcie_errors: deque[tuple[float, Mapping[str, int]]] = deque()
 
@@ -94,23 +95,29 @@ class GpuTrack:
         kept = self._statuses.kept
         before = kept[-1] if kept else None
         self._statuses.add(status)
-        if before is None or before.states != status.states or self._described:
+        changed = before is None or not same_status(before, status)
+        if before is None or self._described or (changed and before.states != status.states):
             self._described = False
-            self.gpu = with_states(self.gpu, status.states)
-            shown = with_states(Gpu(self.gpu.index, links=self.wiring.links), status.states)
+            ports, self.gpu = self.gpu.links, with_states(self.gpu, status.states)
+            self._sleeping = frozenset(
+                link.number for link in self.gpu.links if link.state is LinkState.SLEEP
+            )
+            shown = self.gpu
+            if self.wiring.links != ports:
+                shown = with_states(Gpu(self.gpu.index, links=self.wiring.links), status.states)
             self.wiring = self.wiring._replace(links=shown.links)
-            if before is None or _up_by_link(before) != _up_by_link(status):  # Sleep is no change.
+            if before is None or up_by_link(before) != up_by_link(status):  # Sleep is no change.
                 self._readings_to_judge = 2  # The rules need two readings to call a link down.
         judge_again = self._note_sleepers() or self._readings_to_judge > 0
         self._readings_to_judge = max(0, self._readings_to_judge - 1)
-        if before and before.errors != status.errors:
-            recent = rises(kept[0].errors, status.errors)
-            for (link, name), rise in rises(before.errors, status.errors).items():
+        if before and changed:
+            recent = risen(kept[0].errors, status.errors)
+            for (link, name), rise in risen(before.errors, status.errors).items():
                 seconds, minute = status.time - before.time, recent.get((link, name), 0)
                 severity = error_severity(name, rise, seconds, self.limits, minute)
                 if severity:
                     self._errors.add(link, name, rise, fatal=severity is Severity.FAIL)
-        return judge_again, self._error_events(reading.wall, self._errors.due(reading.time))
+        return judge_again, self._due_events(reading)
 
     def add_condition(self, time: float, condition: Condition) -> bool:
         """Return whether it has changed. A GPU registers again after a reset, and gets time to."""
@@ -126,16 +133,16 @@ class GpuTrack:
 
     def add_pcie_errors(self, reading: Reading, totals: Mapping[str, int]) -> list[Event]:
         kept = self._pcie_errors
-        latest = rises(kept[-1][1] if kept else {}, totals)
+        latest = risen(kept[-1][1] if kept else {}, totals)
         kept.append((reading.time, totals))
         while len(kept) > 2 and kept[1][0] <= reading.time - self._span:
             kept.popleft()
-        recent = rises(kept[0][1], totals)
+        recent = rises(kept[0][1], totals) if latest else {}
         for name, rise in latest.items():
             minute = recent.get(name, rise)
-            if rise and host_error_warns(name, minute, minute, self.condition, self.limits):
+            if host_error_warns(name, minute, minute, self.condition, self.limits):
                 self._errors.add(host_error_kind(name), name, rise)
-        return self._error_events(reading.wall, self._errors.due(reading.time))
+        return self._due_events(reading)
 
     def rewire(self, wall: float, wiring: Wiring, baseline: Sequence[Gpu]) -> list[Event]:
         """Work out anew which links should be there, and report those that came or went."""
@@ -222,10 +229,12 @@ class GpuTrack:
         """Return whether the links that sleep under load have changed."""
         first, last = self._traffic_at_status, self.traffic.last
         before, self._traffic_at_status = self._asleep, last
+        if not (before or self._sleeping):
+            return False
         # They count until they wake, so that a pause in the traffic does not end the finding.
-        asleep = {link.number for link in self.gpu.links if link.state is LinkState.SLEEP}
-        newly = asleep_under_load(self.gpu, first, last) if asleep and first and last else ()
-        self._asleep = (before & asleep).union(newly)
+        some_awake = 0 < len(self._sleeping) < len(self.gpu.links)
+        newly = asleep_under_load(self.gpu, first, last) if some_awake and first and last else ()
+        self._asleep = (before & self._sleeping).union(newly)
         return self._asleep != before
 
     def _unknown_wiring(self) -> LinkSummary:
@@ -245,6 +254,10 @@ class GpuTrack:
         message = f"{name} {'should be up, and is' if at_start else 'went'} down."
         return Event(wall, level, catalogue.LINK_DOWN.code, message, self.gpu, link.number, details)
 
+    def _due_events(self, reading: Reading) -> list[Event]:
+        bursts = self._errors.due(reading.time)
+        return self._error_events(reading.wall, bursts) if bursts else []
+
     def _error_events(self, wall: float, bursts: list[tuple[_Source, Burst]]) -> list[Event]:
         events = []
         for source, burst in bursts:
@@ -257,7 +270,3 @@ class GpuTrack:
             details = {"rises": dict(burst.rises)}
             events.append(Event(wall, level, kind.code, message, self.gpu, link, details))
         return events
-
-
-def _up_by_link(status: LinkStatus) -> dict[int, bool | None]:
-    return {number: state.up for number, state in status.states.items()}

@@ -22,22 +22,26 @@ class Statuses:
 
     def add(self, status: LinkStatus) -> None:
         kept = self.kept
-        if len(kept) > 1 and _same(kept[-2], kept[-1]) and _same(kept[-1], status):
+        if len(kept) > 1 and same_status(kept[-2], kept[-1]) and same_status(kept[-1], status):
             kept.pop()
         kept.append(status)
         start = status.time - self._span
         while len(kept) > 2 and kept[1].time <= start:
             kept.popleft()
-        if kept[0].time < start and _same(kept[0], kept[1]):
-            kept[0] = kept[0]._replace(time=start)  # a long quiet time must not dilute a rate
+        if kept[0].time < start and same_status(kept[0], kept[1]):
+            kept[0] = LinkStatus(start, *kept[0][1:])  # a long quiet time must not dilute a rate
 
     def forget_before(self, time: float) -> None:
         while len(self.kept) > 2 and self.kept[1].time <= time:
             self.kept.popleft()
 
 
-def _same(a: LinkStatus, b: LinkStatus) -> bool:
-    return a.states == b.states and a.errors == b.errors
+def same_status(a: LinkStatus, b: LinkStatus) -> bool:
+    return a[1:] == b[1:]  # a replay shares equal mappings, which tuples compare at once
+
+
+def up_by_link(status: LinkStatus) -> dict[int, bool | None]:
+    return {number: state.up for number, state in status.states.items()}
 
 
 @dataclass

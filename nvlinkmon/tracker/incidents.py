@@ -36,7 +36,9 @@ class _Tally:
         while clearance.repaired and self._entries and self._entries[0].wall <= clearance.wall:
             self._entries.popleft()
 
-    def totals(self, wall: float) -> Counter[int]:
+    def totals(self, wall: float) -> dict[int, int]:
+        if not self._entries:
+            return {}
         recent = [entry for entry in self._entries if abs(wall - entry.wall) <= HISTORY_SECONDS]
         tested_at = self._tested_at if self._tested_at <= wall + _SLACK_SECONDS else 0.0
         active = {entry.key for entry in recent if entry.wall > tested_at}
@@ -44,7 +46,7 @@ class _Tally:
         for entry in recent:
             if entry.key in active:
                 totals[entry.key] += entry.amount
-        return totals
+        return dict(totals)
 
 
 class Incidents:
@@ -71,12 +73,15 @@ class Incidents:
             if clearance.covers(bus_id):
                 tally.clear(clearance)
 
-    def drops(self, wall: float, gpu: Gpu) -> Counter[int]:
+    def drops(self, wall: float, gpu: Gpu) -> dict[int, int]:
         return self._tally("drops", gpu).totals(wall)
 
-    def xids(self, wall: float, gpu: Gpu) -> Counter[int]:
+    def xids(self, wall: float, gpu: Gpu) -> dict[int, int]:
         """NVML and the kernel log report the same Xids, so the higher count holds."""
-        return self._tally("xids", gpu).totals(wall) | self._tally("logged", gpu).totals(wall)
+        counts = self._tally("xids", gpu).totals(wall)
+        for code, count in self._tally("logged", gpu).totals(wall).items():
+            counts[code] = max(count, counts.get(code, 0))
+        return counts
 
     def _tally(self, kind: str, gpu: Gpu) -> _Tally:
         return self._tallies[kind, gpu.uuid, gpu.pci_bus_id]

@@ -32,6 +32,7 @@ from nvlinkmon.tracker.findings import ALREADY_REPORTED, new_findings
 from nvlinkmon.tracker.gpu import GpuTrack
 from nvlinkmon.tracker.incidents import Incidents
 from nvlinkmon.tracker.logged import LoggedErrors, logged_event
+from nvlinkmon.tracker.repeats import RepeatedRounds
 from nvlinkmon.tracker.roster import Roster
 from nvlinkmon.tracker.snapshot import GpuReport, Judgement, Snapshot
 from nvlinkmon.tracker.training import Training
@@ -42,12 +43,14 @@ _ROUND_SECONDS = 0.5
 """The time to read every GPU once. An earlier verdict would blame each for a shared fault."""
 _REJUDGE_SECONDS = 5.0
 """Some findings end with time alone, so a verdict that is no pass is renewed this often."""
+_OF_GPU = (PcieTraffic, LinkStatus, PcieErrors, Condition, Users, Gpu)
 
 
 class Tracker:
     """Only one thread may use it at a time.
 
-    A counter's rise stays a finding for `span` seconds, and a logged error for `log_span`.
+    A counter's rise stays a finding for `span` seconds, and a logged error for `log_span`. With
+    `findings_only`, it is quicker and gives no rates or peaks. See `RepeatedRounds` too.
     """
 
     def __init__(
@@ -56,7 +59,11 @@ class Tracker:
         limits: Thresholds = Thresholds(),  # noqa: B008
         span: float = 60.0,
         log_span: float = 900.0,
+        *,
+        findings_only: bool = False,
     ) -> None:
+        self._findings_only = findings_only
+        self._rules = RepeatedRounds().judge if findings_only else Snapshot.by_rules
         self._baseline = tuple(baseline)
         self._limits = limits
         self._driver: DriverUp | None = None
@@ -75,7 +82,14 @@ class Tracker:
 
     def take(self, reading: Reading) -> list[Event]:
         self._time, self._wall = reading.time, reading.wall
-        events = self._take(reading)
+        value = reading.value
+        if isinstance(value, Sample):
+            events = self._sample(reading, value)
+        elif isinstance(value, _OF_GPU):
+            track = None if reading.gpu is None else self._roster.listed.get(reading.gpu)
+            events = self._take_gpu_reading(track, reading) if track else []
+        else:
+            events = self._take_machine_reading(reading)
         return events and [self._with_jobs(event) for event in events]
 
     def recall(self, events: Iterable[Event]) -> None:
@@ -105,10 +119,8 @@ class Tracker:
             track.limits = criteria.limits
         self._changed = True
 
-    def _take(self, reading: Reading) -> list[Event]:
+    def _take_machine_reading(self, reading: Reading) -> list[Event]:
         value = reading.value
-        if isinstance(value, Sample):
-            return self._sample(reading, value)
         if isinstance(value, DriverUp):
             return self._driver_up(reading.wall, value)
         if isinstance(value, DriverDown):
@@ -123,8 +135,7 @@ class Tracker:
             return self._take_logged(reading, value)
         if isinstance(value, Gap):
             return [Event(reading.wall, Level.WARN, "gap", f"{value.reason.rstrip('.')}.")]
-        track = None if reading.gpu is None else self._roster.listed.get(reading.gpu)
-        return self._take_gpu_reading(track, reading) if track else []
+        return []
 
     def report(self) -> list[GpuReport]:
         """Each GPU's average rates since the last call."""
@@ -203,7 +214,10 @@ class Tracker:
         for index, traffic in sample.traffic.items():
             track = listed.get(index)
             if track and not track.lost:
-                track.traffic.add(traffic)
+                if self._findings_only:
+                    track.traffic.last = traffic
+                else:
+                    track.traffic.add(traffic)
                 self._sampled = (reading.wall, sample.seconds)
         return events
 
@@ -212,7 +226,10 @@ class Tracker:
         long_interval = self._interval > 1  # the next sample may be minutes away
         if long_interval and reading.time >= self._judge_at:
             events = self._judge(reading.wall)
-        if isinstance(value, Gpu):
+        if isinstance(value, PcieTraffic):
+            if not self._findings_only:
+                track.pcie.add(reading.time, value)
+        elif isinstance(value, Gpu):
             events += self._described(track, reading.wall, value)
         elif isinstance(value, LinkStatus):
             changed, status_events = track.add_status(reading, value)
@@ -220,8 +237,6 @@ class Tracker:
             events += self._noted(status_events)
             if long_interval and self._changed:
                 events += self._rewire(reading.wall)
-        elif isinstance(value, PcieTraffic):
-            track.pcie.add(reading.time, value)
         elif isinstance(value, PcieErrors):
             events += self._noted(track.add_pcie_errors(reading, value.totals))
         elif isinstance(value, Condition):
@@ -256,7 +271,7 @@ class Tracker:
 
     def _judge(self, wall: float) -> list[Event]:
         snapshot = self.snapshot()
-        verdict = snapshot.verdict()
+        verdict = snapshot.continued(self._rules(snapshot))
         self.judgement = Judgement(
             wall,
             replace(verdict, conclusive=verdict.conclusive and snapshot.settled),

@@ -148,8 +148,10 @@ class Snapshot:
         )
 
     def verdict(self) -> Verdict:
+        return self.continued(self.by_rules())
+
+    def continued(self, verdict: Verdict) -> Verdict:
         """A failure does not end while it cannot be judged, as when the driver is released."""
-        verdict = self._judge()
         findings = [self._continued(finding) for finding in verdict.findings]
         if not self.settled:
             findings += [
@@ -160,7 +162,7 @@ class Snapshot:
             ]
         return replace(verdict, findings=tuple(findings))
 
-    def _judge(self) -> Verdict:
+    def by_rules(self) -> Verdict:
         # While the driver is closed, only the lost GPUs are listed, and their findings are held.
         if not self.gpus or (self.last_findings and not self.driver_open):
             return Verdict() if self.samples else judge_log_alone(self.logged)

@@ -1,5 +1,6 @@
 """A recording with something missing says so, and the rest is played."""
 
+import weakref
 from itertools import accumulate
 
 import pytest
@@ -7,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nvlinkmon.common.errors import UsageError
-from nvlinkmon.hardware.model import Gpu
+from nvlinkmon.hardware.model import Gpu, Thermals
 from nvlinkmon.recording.codec import encode, header
 from nvlinkmon.recording.file import MAX_LINE_BYTES
 from nvlinkmon.recording.gaps import with_gaps
 from nvlinkmon.recording.player import MOST_GAPS, Player
 from nvlinkmon.sampler import Control
 from nvlinkmon.sampler.schedule import Ticks
-from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, Reading, Sample
+from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, JobEnd, Reading, Sample, Sums
 
 
 def at(time, value):
@@ -127,3 +128,37 @@ def test_a_recorder_that_was_suspended_leaves_a_gap():
     samples = map(at, accumulate([0, 1, 30, 1]), [Sample({}, 0.0, n) for n in (0, 0, 0, 29)])
     readings = with_gaps(iter([at(0, DriverUp("nvml", None, 1.0, ())), *samples]))
     assert [reading.time for reading in readings if isinstance(reading.value, Gap)] == [31]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 6),
+            st.floats(0, 100),
+            st.sampled_from([Sums({}), Thermals(60, None, None, ()), JobEnd(0)]),
+        )
+    ),
+    st.sampled_from([(0, 1, 2, 3, 4), (0, 1, 2, 30, 31)]),
+)
+def test_readings_of_other_threads_neither_make_nor_hide_a_gap(others, times):
+    plain = [at(0, DriverUp("nvml", None, 1.0, ())), *(at(time, Sample({}, 0.0)) for time in times)]
+    mixed = plain.copy()
+    for place, time, value in others:
+        mixed.insert(place, at(time, value))
+    played = list(with_gaps(iter(mixed)))
+    gaps = [reading for reading in with_gaps(iter(plain)) if isinstance(reading.value, Gap)]
+    assert [reading for reading in played if reading not in gaps] == mixed
+    assert len(played) - len(mixed) == len(gaps) == (times[-1] > 4)
+
+
+def test_readings_after_a_late_sample_are_not_kept_in_memory():
+    alive = weakref.WeakSet()
+
+    def recording():
+        yield at(0, DriverUp("nvml", None, 1.0, ()))
+        for time in (0, *range(9, 1000)):
+            yield at(time, Sample({}, 0.0))
+            alive.add(end := JobEnd(time))
+            yield at(time, end)
+
+    assert max(len(alive) for _ in with_gaps(recording())) < 100

@@ -40,3 +40,10 @@ Seconds = Annotated[
 Timeout = Annotated[
     float, duration_option("--timeout", shortest=1, help="Wait this long for the driver to answer.")
 ]
+Trace = Annotated[
+    Path | None, file_option("--trace", help="Write counter tracks for Perfetto to FILE.")
+]
+Merge = Annotated[
+    Path | None,
+    file_option("--merge", help="Put this trace of PyTorch's profiler into the file of --trace."),
+]

@@ -39,7 +39,8 @@ def new_app(root: Callable[..., None], epilog: str, subcommands: ModuleType) -> 
     """Build a program whose own options are those of `root`.
 
     Each public module of the package `subcommands` becomes the subcommand of its name. The module
-    has the function `command`, and `EPILOG` for the end of its help.
+    has the function `command`, and `EPILOG` for the end of its help. It may have `PARSING`, with
+    settings for Typer's context.
     """
     app = typer.Typer(
         rich_markup_mode=None,
@@ -52,7 +53,11 @@ def new_app(root: Callable[..., None], epilog: str, subcommands: ModuleType) -> 
     for found in pkgutil.iter_modules(subcommands.__path__):
         if not found.name.startswith("_"):
             module = importlib.import_module(f"{subcommands.__name__}.{found.name}")
-            add_subcommand = app.command(found.name.replace("_", "-"), epilog=module.EPILOG)
+            add_subcommand = app.command(
+                found.name.replace("_", "-"),
+                epilog=module.EPILOG,
+                context_settings=getattr(module, "PARSING", None),
+            )
             add_subcommand(with_shared_options(module.command))
     return app
 

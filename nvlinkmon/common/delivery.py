@@ -71,23 +71,27 @@ class Delivery:
 
 def check_targets(targets: Mapping[str, Path], inputs: Iterable[Path | None] = ()) -> None:
     """Refuse files that cannot be written, are named twice, or are inputs. The keys are flags."""
-    real = {flag: os.path.realpath(path) for flag, path in targets.items()}
-    for first, second in combinations(real, 2):
-        if real[first] == real[second] != os.devnull:
-            raise UsageError(
-                f"{first} and {second} name the same file.",
-                "Give each a file that no other option names.",
-            )
+    check_distinct(targets)
     kept = {os.path.realpath(path) for path in inputs if path}
     for flag, path in targets.items():
         # Unlike Path.is_file, os.path.isfile does not raise where it may not look.
-        if real[flag] in kept and os.path.isfile(path):  # noqa: PTH113
+        if os.path.realpath(path) in kept and os.path.isfile(path):  # noqa: PTH113
             raise UsageError(
                 f"{flag} would replace {str(path)!r}, which is an input or is in use.",
                 "Name another file.",
             )
     for path in targets.values():
         check_replaceable(path)
+
+
+def check_distinct(files: Mapping[str, Path | None]) -> None:
+    real = {flag: os.path.realpath(path) for flag, path in files.items() if path}
+    for first, second in combinations(real, 2):
+        if real[first] == real[second] != os.devnull:
+            raise UsageError(
+                f"{first} and {second} name the same file.",
+                "Give each a file that no other option names.",
+            )
 
 
 def is_named_json(path: Path | None) -> bool:

@@ -48,16 +48,17 @@ def check_replaceable(path: Path) -> None:
                 draft.touch()
 
 
-def replace_file(path: Path, content: str | bytes) -> None:
+def replace_file(path: Path, content: str | bytes | Iterator[bytes]) -> None:
     data = content.encode() if isinstance(content, str) else content
+    chunks = [data] if isinstance(data, bytes) else data
     with writing(path):
         if _is_stream(path):
             with path.open("ab") as stream:
-                stream.write(data)
+                stream.writelines(chunks)
             return
         with draft_of(path) as (draft, target):
             with draft.open("xb") as file:
-                file.write(data)
+                file.writelines(chunks)
                 file.flush()
                 os.fsync(file.fileno())
             if target.exists():

@@ -1,5 +1,7 @@
 """The end of each command's `--help`: its examples and its exit statuses."""
 
+from collections.abc import Mapping, Sequence
+
 from nvlinkmon.common.errors import EXIT_BUG, HardwareError, UnavailableError, UsageError
 
 _KEEP_LINES = "\b\n"
@@ -22,6 +24,10 @@ def epilog(
         str(EXIT_BUG): "a bug in this program",
         "130, 143": "interrupted by Ctrl-C or SIGTERM (129: SIGHUP)" if interruptible else None,
     }
+    return epilog_of(examples, meanings)
+
+
+def epilog_of(examples: Sequence[str], meanings: Mapping[str, str | None]) -> str:
     statuses = [f"{status:8}  {meaning}" for status, meaning in meanings.items() if meaning]
     sections = {"Examples:": examples, "Exit status:": statuses}
     return "\n\n".join(

@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -77,7 +77,10 @@ class Worker:
     """
 
     def __init__(
-        self, function: Callable[[_Argument, Connection], object], argument: _Argument
+        self,
+        function: Callable[[_Argument, Connection], object],
+        argument: _Argument,
+        pass_fds: Sequence[int] = (),
     ) -> None:
         self._pipe, child_pipe = Pipe()
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
@@ -87,7 +90,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._stderr,
-                pass_fds=[child_pipe.fileno()],
+                pass_fds=[child_pipe.fileno(), *pass_fds],
                 start_new_session=True,
             )
         self.pid = self._process.pid

@@ -1,7 +1,8 @@
 """How people name GPUs: by nvidia-smi's index, or by UUID."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from nvlinkmon.common.errors import UnavailableError, UsageError
 from nvlinkmon.hardware.model import Gpu
@@ -71,3 +72,44 @@ class GpuSelection:
             return first.index == gpu.index  # a GPU that does not answer has only its index
 
         return [gpu for gpu in gpus if any(same(first, gpu) for first in self._first)]
+
+
+class VisibleDevices(NamedTuple):
+    """What CUDA would show a job, worked out without starting CUDA."""
+
+    listed: str
+    """The value of CUDA_VISIBLE_DEVICES."""
+    by_bus_id: bool
+    """Whether CUDA_DEVICE_ORDER makes CUDA number the GPUs as nvidia-smi does."""
+
+    @classmethod
+    def of(cls, environment: Mapping[str, str]) -> "VisibleDevices | None":
+        listed = environment.get("CUDA_VISIBLE_DEVICES")
+        by_bus_id = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+        return None if listed is None else cls(listed, by_bus_id)
+
+    def among(self, gpus: Sequence[Gpu]) -> tuple[Selector, ...]:
+        """`gpus` are those that this process may open. The empty tuple means all of them.
+
+        CUDA puts the fastest GPU first, so the numbers of unlike GPUs tell nothing. Nor does the
+        name of a MIG instance. CUDA ignores the entries after one that names no GPU.
+        """
+        alike = len({gpu.name for gpu in gpus} - {None}) <= 1
+        chosen: list[Selector] = []
+        for entry in map(str.strip, self.listed.split(",")):
+            numbered = bool(re.fullmatch(r"[0-9]{1,6}", entry))
+            if entry.startswith("MIG-") or (numbered and not (alike or self.by_bus_id)):
+                return ()
+            if numbered:
+                found = list(gpus[int(entry) :][:1])
+            else:
+                found = [gpu for gpu in gpus if entry.startswith("GPU-") and matches(entry, gpu)]
+            if len(found) != 1:
+                break
+            chosen.append(found[0].index)
+        if not chosen:
+            raise UnavailableError(
+                f"CUDA_VISIBLE_DEVICES={self.listed[:60]!r} shows the job no GPU.",
+                "Change it, or name the GPUs to watch.",
+            )
+        return tuple(chosen)

@@ -549,6 +549,34 @@ FEWER_GPUS = FindingKind(
     (Step.COUNT_GPUS,),
 )
 
+# Hints about a job
+
+PCIE_FALLBACK = FindingKind(
+    "pcie_fallback",
+    Origin.PROFILE,
+    Severity.WARN,
+    f"A GPU's links were up, and carried under {criteria.BYPASS_LOAD:.0%} of what its PCIe did. "
+    "PCIe did not only receive.",
+    (Step.READ_NCCL_PATH, Step.CHECK_JOB_SETTINGS, Step.LIST_PAIRS),
+)
+
+GPU_BEHIND = FindingKind(
+    "gpu_behind",
+    Origin.PROFILE,
+    Severity.WARN,
+    f"A GPU of the job moved under {criteria.LEAST_OF_SIBLINGS:.0%} of the NVLink bytes of the "
+    "others.",
+    (Step.COMPARE_RANKS, Step.CHECK_WHEN_IDLE),
+)
+
+LINK_UNEVEN = FindingKind(
+    "link_uneven",
+    Origin.PROFILE,
+    Severity.WARN,
+    f"A link carried under {criteria.LEAST_LINK_LOAD:.0%} of what its parallel links carried.",
+    (Step.CHECK_WHEN_IDLE,),
+)
+
 MISSING_LINKS = frozenset(kind.code for kind in (NO_LINKS, SWITCH_LOST, LINKS_MISSING, LINK_DOWN))
 
 _SPELLINGS = [value for value in globals().values() if isinstance(value, FindingKind)]

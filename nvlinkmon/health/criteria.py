@@ -107,6 +107,18 @@ LEAST_PCIE_PEER_SPEED = 0.6
 """The share of their host links' speed that two GPUs must reach over PCIe. A machine whose
 all-reduce was slow had 10 to 11 GB/s between GPUs, and 22 through the host (NVIDIA/nccl#814)."""
 
+# The profile of a job. These limits are ours, and only give hints.
+
+BUSY_BYTES_PER_SECOND = 0.5e9
+"""From this rate in either direction, a GPU's NVLink or PCIe is busy. It is 5 MB in 10 ms."""
+LEAST_JOB_BYTES = 0.5e9
+"""Fewer bytes than this take no time worth a hint."""
+LEAST_OF_SIBLINGS = 0.7
+"""The share of the other GPUs' NVLink bytes under which a GPU is behind."""
+LEAST_SENT_IN_FALLBACK = 0.15
+"""PCIe that sends less than this share of what it receives carries input. An H200 sent 6% as
+protocol overhead while it only received."""
+
 # Computing
 
 SLOW_COMPUTE_WARN = 0.10

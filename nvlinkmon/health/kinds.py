@@ -27,6 +27,7 @@ class Origin(Enum):
     MONITOR = "The monitor, `health`, `check` and `burn`"
     CHECK = "`check`"
     BURN = "`burn`"
+    PROFILE = "`run` and `summary`"
     MPI = "`check` across machines"
     FLEET = "`compare --fleet`"
 

@@ -49,8 +49,20 @@ class Step(Enum):
         "The links lead to a GPU that this process cannot see. Check on the host whether it is in "
         "MIG mode."
     )
+    READ_NCCL_PATH = (
+        'Run with NCCL_DEBUG=INFO: "via SHM" or "via NET" between GPUs of one host misses NVLink.'
+    )
+    CHECK_JOB_SETTINGS = (
+        "Check NCCL_P2P_DISABLE and NCCL_P2P_LEVEL, and that the ranks share one container."
+    )
+    LIST_PAIRS = "Run `nvlink-bw list` to see which GPUs have peer access."
+    COMPARE_RANKS = "See whether the job gives that rank less to exchange, or slower input."
 
     # Test again
+    JUDGE_NOW = (
+        "Run `nvlinkmon health` for a verdict, and `nvlink-bw check` once the GPUs are idle."
+    )
+    CHECK_WHEN_IDLE = "Run `nvlink-bw check` once the GPUs are idle."
     LOAD_LINKS = (
         "See whether it recurs: `nvlink-bw check` and `nvlink-bw burn` load an idle GPU's links."
     )

@@ -1,5 +1,6 @@
 """A profile's sentences and tables, for a terminal, a notebook or a report."""
 
+import html
 import shlex
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -78,11 +79,37 @@ def as_text(profile: ProfileDocument) -> str:
         lines += ["", *table_lines(rows[: _MOST_PHASES + 1], left={0})]
         if len(profile.phases) > _MOST_PHASES:
             lines.append(f"{len(profile.phases) - _MOST_PHASES} more phases are not shown.")
+    if not profile.findings:
+        lines.append("Nothing stands out.")
     for finding in profile.findings:
         lines += _wrapped([f"hint: {finding.message}"], 6)
         lines += _wrapped(advice_lines("      next: ", finding.action), 12)
     lines += _wrapped((f"note: {mention}" for mention in profile.mentions), 6)
     return "".join(f"{printable(line)}\n" for line in lines)
+
+
+def as_html(profile: ProfileDocument) -> str:
+    """A fragment for a notebook, which brings its own styles."""
+    tables = [traffic_rows(profile), *([phase_rows(profile)] if profile.phases else [])]
+    remarks = [
+        f"Rates are sent/received. {resolution(profile)}",
+        *(f"Hint: {finding.message} Next: {finding.action}" for finding in profile.findings),
+        *profile.mentions,
+    ]
+    return (
+        _elements("p", [heading(profile)])
+        + "".join(
+            f"<table><thead><tr>{_elements('th', header)}</tr></thead><tbody>"
+            + "".join(f"<tr>{_elements('td', row)}</tr>" for row in rows)
+            + "</tbody></table>"
+            for header, *rows in tables
+        )
+        + _elements("p", remarks)
+    )
+
+
+def _elements(tag: str, texts: Iterable[str]) -> str:
+    return "".join(f"<{tag}>{html.escape(printable(text))}</{tag}>" for text in texts)
 
 
 def duration(seconds: float) -> str:

@@ -27,6 +27,7 @@ class Control:
         self.clock = clock
         self.stopping = False
         self.released = False
+        self.round_wanted = False
         self._heartbeat = heartbeat
         self._wakes: SimpleQueue[None] = SimpleQueue()  # unlike an Event, it is reentrant
 
@@ -40,6 +41,11 @@ class Control:
 
     def retake(self) -> None:
         self.released = False
+        self.wake()
+
+    def ask_for_round(self) -> None:
+        """Have every GPU's states and errors read now, whether they are due or not."""
+        self.round_wanted = True
         self.wake()
 
     def wake(self) -> None:

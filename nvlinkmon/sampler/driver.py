@@ -12,6 +12,7 @@ from nvlinkmon.hardware.selection import GpuSelection
 from nvlinkmon.sampler.control import Call, Control, Stopped
 from nvlinkmon.sampler.plan import SamplingPlan
 from nvlinkmon.sampler.pollers import LOG_SECONDS, GpuPoller, XidPoller
+from nvlinkmon.sampler.sums import link_interval
 from nvlinkmon.sampler.watchdog import Watchdog
 from nvlinkmon.sources import Source
 from nvlinkmon.sources.kernel_log import KernelLog
@@ -23,6 +24,7 @@ _OPEN_SECONDS = 30.0
 _RETRY_SECONDS = 5.0
 _REOPEN_SECONDS = 10.0
 _CLOSE_SECONDS = 1.0
+_TIMING_SECONDS = 2.0
 _FORBIDDEN = (
     "this process may not open any GPU.",
     "Give it read and write access to /dev/nvidia*.",
@@ -85,7 +87,7 @@ class Sampler:
             return
         xid_poller = XidPoller(self._source, kernel_log)
         while True:
-            self._watchdog.run(self._select(pollers), xid_poller, self._reopen_seconds)
+            self._watchdog.run(*self._select(pollers), xid_poller, self._reopen_seconds)
             if self._wait_for_calls():
                 break
             debug("A call still hangs, so the driver stays open and the other GPUs are read.")
@@ -134,13 +136,17 @@ class Sampler:
             raise UnavailableError(*_FORBIDDEN)
         return pollers
 
-    def _select(self, pollers: list[GpuPoller]) -> list[GpuPoller]:
-        """Announce that the driver is up, and return the pollers of the GPUs to watch."""
+    def _select(self, pollers: list[GpuPoller]) -> tuple[list[GpuPoller], float]:
+        """Announce that the driver is up. Return the GPUs to watch, and their links' interval."""
         gpus = [poller.gpu for poller in pollers]
-        chosen = self._selection.among([poller.gpu for poller in pollers if not poller.forbidden])
+        allowed = [poller.gpu for poller in pollers if not poller.forbidden]
+        if self._plan.visible and not (self._plan.gpus or self._started):
+            self._selection = GpuSelection(self._plan.visible.among(allowed))
+        chosen = self._selection.among(allowed)
+        watched = [pollers[gpu.index] for gpu in chosen]
         self._started = True
         others = tuple(gpu for gpu in gpus if gpu not in chosen)
-        source, interval = self._source, self._plan.interval
+        source, interval = self._source, self._link_interval(watched)
         debug(
             "The driver is open. Watched GPUs: %s. Other GPUs: %s. Interval: %g s.",
             ranges(gpu.index for gpu in chosen) or "none",
@@ -150,7 +156,17 @@ class Sampler:
         forbidden = tuple(poller.index for poller in pollers if poller.forbidden)
         version = source.driver_version
         self._emit(DriverUp(source.name, version, interval, tuple(chosen), others, forbidden))
-        return [pollers[gpu.index] for gpu in chosen]
+        return watched, interval
+
+    def _link_interval(self, pollers: list[GpuPoller]) -> float:
+        if not self._plan.sums:
+            return self._plan.interval
+        timings: list[float | None] = []
+        call = Call(lambda: timings.extend(map(GpuPoller.time_traffic, pollers)), self._control)
+        self._calls = [call]
+        self._control.wait(lambda: call.done, _TIMING_SECONDS)
+        known = sorted(filter(None, timings)) or [0.0]
+        return link_interval(self._plan.interval, known[(len(known) - 1) // 2] * len(pollers))
 
     def _finish(self) -> None:
         calls = [*self._watchdog.outstanding, *self._calls]

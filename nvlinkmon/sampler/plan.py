@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nvlinkmon.hardware.selection import Selector
+from nvlinkmon.hardware.selection import Selector, VisibleDevices
 
 
 @dataclass(frozen=True)
@@ -20,3 +20,7 @@ class SamplingPlan:
     thermals: bool = False
     """Read each GPU's temperature, power and throttling too."""
     kernel_log: Path | None = None
+    visible: VisibleDevices | None = None
+    """Selects the GPUs, unless `gpus` does."""
+    sums: bool = False
+    """If every link cannot be read in the interval, read each GPU's sums on every tick."""

@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from nvlinkmon.common.clock import Clock
 from nvlinkmon.hardware.expected import up_links
-from nvlinkmon.hardware.model import Gpu, LinkState
+from nvlinkmon.hardware.model import Gpu, LinkState, LinkSums
 from nvlinkmon.sampler.plan import SamplingPlan
-from nvlinkmon.sources import GpuForbiddenError, GpuReader, Source
+from nvlinkmon.sources import GpuForbiddenError, GpuLostError, GpuReader, Source
 from nvlinkmon.sources.cgroups import users_of
 from nvlinkmon.sources.kernel_log import KernelLog
 from nvlinkmon.sources.readings import OfGpu, OfMachine, PcieErrors, Users, Xids
@@ -22,7 +22,8 @@ LOG_SECONDS = 0.5
 class GpuPoller:
     """Reads one GPU. Every read holds `lock`, so a hung GPU never has two calls in the driver.
 
-    `attach`, `probe` and `prime_pcie` take the lock. For the other methods, the caller holds it.
+    `attach`, `probe`, `prime_pcie` and `time_traffic` take the lock, and `link_sums` has one of its
+    own. For the other methods, the caller holds it.
     """
 
     device: GpuReader
@@ -31,6 +32,7 @@ class GpuPoller:
         self.index = index
         self.gpu = Gpu(index)
         self.lock = threading.Lock()
+        self._sums_lock = threading.Lock()
         self.live = self.forbidden = False
         self.fault: str | None = None
         self.stalled = False
@@ -60,6 +62,25 @@ class GpuPoller:
         """Start the first span of PCIe traffic."""
         with self._locked():
             self.device.pcie_traffic()
+
+    def time_traffic(self) -> float | None:
+        """Return how long it takes to read every link, or None if the GPU does not answer."""
+        if self.gpu.uuid and not self.lock.locked():
+            with self._locked(), suppress(GpuLostError):
+                start = self._clock.now()
+                self.device.traffic()
+                return self._clock.now() - start
+        return None
+
+    def link_sums(self) -> LinkSums | None:
+        if not self.live or not self._sums_lock.acquire(blocking=False):
+            return None
+        try:
+            return self.device.link_sums()
+        except GpuLostError:  # The sampler thread will meet it too, and report it.
+            return None
+        finally:
+            self._sums_lock.release()
 
     def describe(self) -> list[OfGpu]:
         self.gpu, self._states = self.device.describe(), {}

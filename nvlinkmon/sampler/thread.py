@@ -35,12 +35,13 @@ class SamplerThread:
         self.steps = 0
         """Rises with each driver call and each sleep. The watchdog takes that for progress."""
         self.asleep = False
+        self.round_wanted = False
         self._pollers = pollers
         self._xid_poller = xid_poller
         self._ticks = timetable.samples
         self._sink = sink
         self._clock = clock
-        self._cancelled = threading.Event()
+        self.cancelled = threading.Event()
         self._missed = 0
         self._sampled = False
         self._tasks: TaskQueue[Callable[[], None]] = TaskQueue()
@@ -48,20 +49,19 @@ class SamplerThread:
             self._tasks.add(partial(self._read, poller, read), ticks)
         self._tasks.add(self._read_xids, timetable.xids)
 
-    def cancel(self) -> None:
-        self._cancelled.set()
-
     def run(self) -> None:
         ticks, tasks = self._ticks, self._tasks
         with suppress(_Cancelled):
-            while not self._cancelled.is_set():
+            while not self.cancelled.is_set():
                 now = self._clock.now()
-                if now >= ticks.due:
+                if self.round_wanted:
+                    self._read_round()
+                elif now >= ticks.due:
                     self._sample(now)
                 elif not self._run_task(ticks.due):
                     wake = min(ticks.due, tasks.due) if tasks.due > now else ticks.due
                     self.asleep = True
-                    self._clock.wait(self._cancelled.wait, wake - now)
+                    self._clock.wait(self.cancelled.wait, wake - now)
                     self.steps += 1
                     self.asleep = False
 
@@ -82,6 +82,13 @@ class SamplerThread:
             pass
         self._sampled = True
         self._sink(Reading(now, wall, None, Sample(traffic, seconds, missed)))
+
+    def _read_round(self) -> None:
+        self.round_wanted = False
+        for read in (GpuPoller.status, GpuPoller.slow):
+            for poller in self._pollers:
+                self._read(poller, read)
+        self._read_xids()
 
     def _run_task(self, deadline: float) -> bool:
         began = self._clock.now()
@@ -106,7 +113,7 @@ class SamplerThread:
                     lock.release()
                 for value in values:
                     self._sink(self._stamp(None, value))
-                if self._cancelled.is_set():
+                if self.cancelled.is_set():
                     raise _Cancelled
 
     def _stamp(self, gpu: int | None, value: OfGpu | OfMachine) -> Reading:
@@ -120,6 +127,6 @@ class SamplerThread:
         except GpuLostError as error:
             poller.fault = str(error)
             raise _Cancelled from None
-        if self._cancelled.is_set():
+        if self.cancelled.is_set():
             raise _Cancelled
         return answer

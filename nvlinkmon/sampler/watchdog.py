@@ -1,6 +1,7 @@
 """Keeps a thread sampling the GPUs that answer, and takes back the others when they recover."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from nvlinkmon.common.log import debug
 from nvlinkmon.sampler.control import PAUSE_SECONDS, Call, Control
 from nvlinkmon.sampler.plan import SamplingPlan
 from nvlinkmon.sampler.pollers import GpuPoller, XidPoller
+from nvlinkmon.sampler.sums import read_sums
 from nvlinkmon.sampler.thread import SamplerThread
 from nvlinkmon.sampler.timetable import PCIE_SECONDS, Timetable
 from nvlinkmon.sources import GpuLostError
@@ -67,35 +69,46 @@ class Watchdog:
                 break
 
     def run(
-        self, pollers: Sequence[GpuPoller], xid_poller: XidPoller, reopen_seconds: float
+        self,
+        pollers: Sequence[GpuPoller],
+        link_interval: float,
+        xid_poller: XidPoller,
+        reopen_seconds: float,
     ) -> None:
         """Sample until the driver is released, or no GPU has answered for `reopen_seconds`."""
         self._attaching = {poller: self._attaching[poller] for poller in pollers}
         self._collect_attached()
         self._report_lost([poller for poller in pollers if not poller.live], self._attaching)
         start = self._clock.now()
-        if self._plan.interval < PCIE_SECONDS:
+        if link_interval < PCIE_SECONDS:
             # PCIe is read less often than the links, and the first lines should show it too.
             self._call_all(pollers, GpuPoller.prime_pcie)
             start = self._clock.now() + PCIE_SECONDS
-        timetable = Timetable(pollers, self._plan, start)
+        timetable = Timetable(pollers, replace(self._plan, interval=link_interval), start)
         while True:
             thread = SamplerThread(pollers, xid_poller, timetable, self._sink, self._clock)
+            running = [self._call(thread.run)]
+            if link_interval > self._plan.interval:
+                arguments = (pollers, self._plan.interval, self._sink, self._clock)
+                running.append(self._call(partial(read_sums, *arguments, thread.cancelled)))
             try:
-                if not self._watch(thread, pollers, reopen_seconds):
+                if not self._watch(thread, running, pollers, reopen_seconds):
                     return
             finally:
-                thread.cancel()
+                thread.cancelled.set()
             self._call_all(pollers, GpuPoller.probe)
 
     def _watch(
-        self, thread: SamplerThread, pollers: Sequence[GpuPoller], reopen_seconds: float
+        self,
+        thread: SamplerThread,
+        running: list[Call[None]],
+        pollers: Sequence[GpuPoller],
+        reopen_seconds: float,
     ) -> bool:
         """Return True if the thread hangs or meets a lost GPU, and False to close the driver."""
-        running = self._call(thread.run)
         timer = AwakeTimer(self._clock, _CHECK_SECONDS)
         steps, progressed_at, any_live_at = -1, 0.0, 0.0
-        while not running.done:
+        while not any(call.done for call in running):
             stalled = timer.seconds - progressed_at
             if stalled >= _HANG_SECONDS:
                 debug("Sampling has stalled for %.1f s, so each GPU is probed.", stalled)
@@ -103,18 +116,22 @@ class Watchdog:
             if self._control.released:
                 return False
             self._control.pause(PAUSE_SECONDS if stalled else _CHECK_SECONDS)
+            if self._control.round_wanted:
+                self._control.round_wanted, thread.round_wanted = False, True
             now = timer.advance()
             if thread.asleep or thread.steps != steps:
                 steps, progressed_at = thread.steps, now
             self._collect_attached()
             if any(poller.live for poller in pollers):
                 any_live_at = now
-            elif now - any_live_at >= reopen_seconds and self.outstanding == [running]:
+            elif now - any_live_at >= reopen_seconds and self.outstanding == running:
                 debug("No GPU has answered for %g s, so the driver is reopened.", reopen_seconds)
                 return False
             self._retry(pollers)
             self._end_stall(pollers)
-        running.answer()  # raises if the thread ended on a bug
+        for call in running:
+            if call.done:
+                call.answer()  # raises if the thread ended on a bug
         return True
 
     def _call_all(self, pollers: Sequence[GpuPoller], method: Callable[[GpuPoller], None]) -> None:

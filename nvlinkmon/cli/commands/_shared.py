@@ -58,3 +58,8 @@ def watch_seconds(typed: float | None, settings: Settings) -> float:
 
 def say(kind: str, text: str) -> None:
     log(f"{kind}: {printable(text)}")
+
+
+def check_merge(trace: Path | None, merge: Path | None) -> None:
+    if merge and not trace:
+        raise UsageError("--merge needs --trace.", "Name the merged file with `--trace FILE`.")

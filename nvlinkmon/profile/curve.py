@@ -1,0 +1,89 @@
+"""Bytes over time. Every figure of a profile is read off such curves."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from operator import sub
+from typing import NamedTuple
+
+Point = tuple[float, float, float]
+"""A time, and the bytes that had been sent and received by then."""
+
+COUNTER_LAG_SECONDS = 0.12
+"""How long after a job's end its last bytes may still show in the counters. The limit is ours:
+NVIDIA does not say how often the counters are refreshed."""
+_STEADY = 1.25
+"""Bytes within this multiple of the traffic around a job are taken for more of that traffic."""
+
+
+def steps(values: Sequence[float]) -> list[float]:
+    return list(map(sub, values[1:], values))
+
+
+class Curve(NamedTuple):
+    """Two or more readings in order of time. Between two, the rate is taken to be steady."""
+
+    times: Sequence[float]
+    tx: Sequence[float]
+    rx: Sequence[float]
+
+    @classmethod
+    def through(cls, points: Sequence[Point]) -> "Curve":
+        return cls(*zip(*points, strict=True))
+
+    def at(self, time: float) -> tuple[float, float]:
+        """Return the bytes sent and received by then. Beyond its ends, the curve is flat."""
+        times, tx, rx = self
+        after = bisect_right(times, time)
+        if after in (0, len(times)):
+            return (tx[-1], rx[-1]) if after else (tx[0], rx[0])
+        before = after - 1
+        part = (time - times[before]) / (times[after] - times[before])
+        return (
+            tx[before] + (tx[after] - tx[before]) * part,
+            rx[before] + (rx[after] - rx[before]) * part,
+        )
+
+    def between(self, start: float, end: float) -> Point:
+        """Return the seconds of that span that the curve covers, and the bytes in them."""
+        (first_tx, first_rx), (last_tx, last_rx) = self.at(start), self.at(end)
+        seconds = min(end, self.times[-1]) - max(start, self.times[0])
+        return max(0.0, seconds), max(0.0, last_tx - first_tx), max(0.0, last_rx - first_rx)
+
+    def rates(self) -> Iterator[Point]:
+        """Yield the start of each span between two readings, and its bytes a second."""
+        for start, seconds, tx, rx in zip(self.times, *map(steps, self), strict=False):
+            yield start, tx / seconds, rx / seconds
+
+    def within(self, start: float, end: float) -> "Curve | None":
+        """Return the part that belongs to a job, or None if there is none.
+
+        Readings do not fall on a job's start and end. Of the bytes between such an edge and the
+        readings outside it, those beyond the steady traffic further out are the job's.
+        """
+        times = self.times
+        if start <= times[0] and times[-1] <= end:
+            return self
+        start, end = max(start, times[0]), min(end, times[-1])
+        if start >= end:
+            return None
+        first, last = bisect_right(times, start), bisect_left(times, end)
+        settled = bisect_left(times, end + COUNTER_LAG_SECONDS)
+        tx, rx = (
+            [
+                self._edge(counts, at_start, start, near=first - 1, far=0),
+                *counts[first:last],
+                self._edge(counts, at_end, end, near=settled, far=len(times) - 1),
+            ]
+            for counts, at_start, at_end in zip(self[1:], self.at(start), self.at(end), strict=True)
+        )
+        return Curve([start, *times[first:last], end], tx, rx)
+
+    def _edge(
+        self, counts: Sequence[float], count: float, time: float, *, near: int, far: int
+    ) -> float:
+        """Correct `count`, the interpolated one at an edge, by two readings outside that edge."""
+        if near == far or near == len(counts):
+            return count
+        rate = (counts[far] - counts[near]) / (self.times[far] - self.times[near])
+        steady = rate * (self.times[near] - time)
+        return counts[near] - steady if abs(counts[near] - count) > _STEADY * abs(steady) else count

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -161,4 +161,4 @@ class Profile:
         if not (profile := self._session.profile):
             raise self._session.failure or UnavailableError("the profile was interrupted.")
         problems = (problem[:1].upper() + problem[1:] for problem in self._problems)
-        return Summary(**vars(profile) | {"mentions": (*profile.mentions, *problems)})
+        return Summary(**vars(replace(profile, mentions=(*profile.mentions, *problems))))

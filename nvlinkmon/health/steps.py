@@ -56,7 +56,7 @@ class Step(Enum):
         "Check NCCL_P2P_DISABLE and NCCL_P2P_LEVEL, and that the ranks share one container."
     )
     LIST_PAIRS = "Run `nvlink-bw list` to see which GPUs have peer access."
-    COMPARE_RANKS = "See whether the job gives that rank less to exchange, or slower input."
+    COMPARE_RANKS = "See whether that rank has less to exchange, or slower input."
 
     # Test again
     JUDGE_NOW = (

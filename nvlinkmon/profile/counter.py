@@ -9,6 +9,9 @@ from operator import add, itemgetter, ne
 
 from nvlinkmon.profile.curve import Curve, Point, steps
 
+COUNTER_LAG_SECONDS = 0.12
+"""How long after a job's end its last bytes may still show in the counters. The limit is ours:
+NVIDIA does not say how often the counters are refreshed."""
 _FASTEST_GPU = 7.2e12
 """Bytes a second, for a GPU whose links are of unknown speed."""
 _LIKELY_REFRESH_SECONDS = 0.15
@@ -25,10 +28,19 @@ class ByteCounter:
         self.capacity: float | None = None
         self.discarded = False
         """Whether a span was left out, because the counter restarted or jumped in it."""
-        self.refresh = _Refresh() if may_lag else None
+        self._refresh = _Refresh() if may_lag else None
         self._points: list[Point] = []
         self._finished: list[list[Point]] = []
         self.last_time = -math.inf
+
+    @property
+    def refresh_seconds(self) -> float:
+        """The time between two refreshes of a late counter, and otherwise 0."""
+        return self._refresh.seconds if self._refresh else 0.0
+
+    @property
+    def lag(self) -> float:
+        return COUNTER_LAG_SECONDS if self._refresh and not self._refresh.seen_prompt else 0.0
 
     def add(self, point: Point) -> None:
         if point[0] > self.last_time:  # A recording may have repeated lines.
@@ -64,9 +76,7 @@ class ByteCounter:
         """Remove the points that are used up."""
         if len(points) < 2:
             return
-        kept = self.refresh.telling(points, self.capacity) if self.refresh else points
-        if until == math.inf and kept[-1] is not points[-1]:
-            kept.append(points[-1])
+        kept = self._refresh.telling(points, self.capacity) if self._refresh else points
         used = kept[: bisect_right(kept, until, key=itemgetter(0))]
         if len(used) < 2:
             return
@@ -109,6 +119,10 @@ class _Refresh:
         self._impossible = False
         self._counted_until = -math.inf
 
+    @property
+    def seen_prompt(self) -> bool:
+        return self.stride == 1 and self._gaps[1] >= _ENOUGH_CHANGES
+
     def telling(self, points: list[Point], capacity: float | None) -> list[Point]:
         """Leave out the readings that only repeat a stale count."""
         if self.stride == 1 and self._gaps[1] >= _CONVINCING_CHANGES:
@@ -119,8 +133,11 @@ class _Refresh:
         self._learn(curve, changes, capacity)
         if self.stride == 1:
             return points
+        # A refresh can fall between the reads of the two directions, and then shows twice.
+        changed = set(changes)
+        refreshes = [at for at in changes if at + 1 not in changed or at - 1 in changed]
         kept = [0]
-        for before, after in pairwise([0, *changes, len(points) - 1]):
+        for before, after in pairwise([0, *refreshes, len(points) - 1]):
             kept += range(before + self.stride, after - self.stride + 1)
             kept.append(after)
         kept.pop()  # The last reading may be stale too.

@@ -8,9 +8,6 @@ from typing import NamedTuple
 Point = tuple[float, float, float]
 """A time, and the bytes that had been sent and received by then."""
 
-COUNTER_LAG_SECONDS = 0.12
-"""How long after a job's end its last bytes may still show in the counters. The limit is ours:
-NVIDIA does not say how often the counters are refreshed."""
 _STEADY = 1.25
 """Bytes within this multiple of the traffic around a job are taken for more of that traffic."""
 
@@ -54,11 +51,12 @@ class Curve(NamedTuple):
         for start, seconds, tx, rx in zip(self.times, *map(steps, self), strict=False):
             yield start, tx / seconds, rx / seconds
 
-    def within(self, start: float, end: float) -> "Curve | None":
+    def within(self, start: float, end: float, lag: float) -> "Curve | None":
         """Return the part that belongs to a job, or None if there is none.
 
         Readings do not fall on a job's start and end. Of the bytes between such an edge and the
-        readings outside it, those beyond the steady traffic further out are the job's.
+        readings outside it, those beyond the steady traffic further out are the job's. Its
+        last bytes may show up to `lag` seconds late.
         """
         times = self.times
         if start <= times[0] and times[-1] <= end:
@@ -67,7 +65,7 @@ class Curve(NamedTuple):
         if start >= end:
             return None
         first, last = bisect_right(times, start), bisect_left(times, end)
-        settled = bisect_left(times, end + COUNTER_LAG_SECONDS)
+        settled = bisect_left(times, end + lag)
         tx, rx = (
             [
                 self._edge(counts, at_start, start, near=first - 1, far=0),

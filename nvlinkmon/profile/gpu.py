@@ -44,10 +44,9 @@ class Flow:
     def advance(self, until: float, start: float, end: float) -> Iterator[Curve]:
         """Add up the readings until that time. Yield those of their curves that the job covers."""
         for whole in self.counter.take(until):
-            if curve := whole.within(start, end):
+            if curve := whole.within(start, end, self.counter.lag):
                 usual_span = (whole.times[-1] - whole.times[0]) / (len(whole.times) - 1)
-                refresh = self.counter.refresh
-                self.figures.add(curve, max(usual_span, refresh.seconds if refresh else 0))
+                self.figures.add(curve, max(usual_span, self.counter.refresh_seconds))
                 self.steps.add(curve, start)
                 yield curve
 

@@ -42,6 +42,11 @@ def _nvlink_bytes(gpu: GpuProfile) -> float:
     return (gpu.tx_bytes or 0) + (gpu.rx_bytes or 0)
 
 
+def _nvlink_rate(gpu: GpuProfile) -> float:
+    """Unlike the bytes, this holds for a GPU that was read for only part of the time."""
+    return (gpu.mean_tx_bytes_per_second or 0) + (gpu.mean_rx_bytes_per_second or 0)
+
+
 def _pcie_bytes(gpu: GpuProfile) -> float:
     return (gpu.pcie_tx_bytes or 0) + (gpu.pcie_rx_bytes or 0)
 
@@ -91,10 +96,11 @@ def _behind(gpus: Gpus) -> Iterator[Finding]:
     for account, gpu in used:
         siblings = [other for _, other in used if other is not gpu]
         # The lower median, because the root of a broadcast moves more than all the others.
-        usual = statistics.median_low(map(_nvlink_bytes, siblings)) if siblings else 0
-        if usual < LEAST_JOB_BYTES or not any(sibling.bursts for sibling in siblings):
+        usual = statistics.median_low(map(_nvlink_rate, siblings)) if siblings else 0
+        much = usual * account.nvlink.figures.seconds >= LEAST_JOB_BYTES
+        if not (much and any(sibling.bursts for sibling in siblings)):
             continue
-        if (share := _nvlink_bytes(gpu) / usual) < LEAST_OF_SIBLINGS:
+        if (share := _nvlink_rate(gpu) / usual) < LEAST_OF_SIBLINGS:
             text = f"moved {share:.0%} of the NVLink bytes of its siblings. {_heat(gpu, siblings)}"
             yield catalogue.GPU_BEHIND.about_gpu(
                 account.gpu, text, share=share, celsius=gpu.max_celsius, reasons=gpu.throttled_by

@@ -24,7 +24,7 @@ _CASES: dict[str, Callable[[GpuAccount, GpuProfile], object]] = {
         lambda account, _: account.nvlink.counter.discarded
     ),
     "the NVLink counters changed less often than they were read, which lowers the resolution.": (
-        lambda account, _: account.nvlink.counter.refresh and account.nvlink.counter.refresh.seconds
+        lambda account, _: account.nvlink.counter.refresh_seconds
     ),
 }
 

@@ -3,17 +3,21 @@
 import html
 import shlex
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
+from operator import attrgetter
 
 from nvlinkmon.common.columns import table_lines
+from nvlinkmon.common.groups import grouped
 from nvlinkmon.common.remarks import Remarks
-from nvlinkmon.common.text import UNKNOWN, byte_count, printable
+from nvlinkmon.common.text import UNKNOWN, byte_count, name_gpus, printable
 from nvlinkmon.health.steps import advice_lines
+from nvlinkmon.health.verdict import Finding
 from nvlinkmon.profile.document import GpuProfile, PhaseBytes, ProfileDocument
 
 _WIDTH = 80
 _MOST_PHASES = 12
+_MOST_ALIKE = 2
 _PREFIXES = {"NVLink": "", "PCIe": "pcie_"}
 """The paths, each with the prefix of its fields."""
 
@@ -21,8 +25,8 @@ _PREFIXES = {"NVLink": "", "PCIe": "pcie_"}
 def heading(profile: ProfileDocument) -> str:
     mark = "" if profile.source == "nvml" else f"[{profile.source}] "
     subject = f"`{shlex.join(profile.command)}`" if profile.command else "The profile"
-    if len(subject) > 42:
-        subject = f"{subject[:38]}...`"
+    if len(subject) > 34:
+        subject = f"{subject[:30]}...`"
     ending = "" if profile.exit_status is None else f" and exited with {profile.exit_status}"
     verb = "ran for" if profile.command else "covers"
     return f"{mark}{subject} {verb} {duration(profile.seconds)}{ending}."
@@ -32,7 +36,7 @@ def resolution(profile: ProfileDocument) -> str:
     """Each figure is that of the GPU that was read least often."""
     fields = {
         "NVLink": "resolution_seconds",
-        "single links": "link_resolution_seconds",
+        "each link": "link_resolution_seconds",
         "PCIe": "pcie_resolution_seconds",
     }
     parts = [
@@ -73,7 +77,7 @@ def phase_rows(profile: ProfileDocument) -> list[list[str]]:
 def as_text(profile: ProfileDocument) -> str:
     lines = [heading(profile), *Remarks(profile.tester, profile.note).lines()]
     lines += table_lines(traffic_rows(profile), left={1})
-    lines.append(f"Rates are sent/received. {resolution(profile)}")
+    lines.append(f"GB/s: sent/received. {resolution(profile)}")
     if profile.phases:
         rows = [[printable(name), *rest] for name, *rest in phase_rows(profile)]
         lines += ["", *table_lines(rows[: _MOST_PHASES + 1], left={0})]
@@ -81,9 +85,8 @@ def as_text(profile: ProfileDocument) -> str:
             lines.append(f"{len(profile.phases) - _MOST_PHASES} more phases are not shown.")
     if not profile.findings:
         lines.append("Nothing stands out.")
-    for finding in profile.findings:
-        lines += _wrapped([f"hint: {finding.message}"], 6)
-        lines += _wrapped(advice_lines("      next: ", finding.action), 12)
+    for alike in grouped(profile.findings, attrgetter("code", "action")).values():
+        lines += _hint_lines(alike)
     lines += _wrapped((f"note: {mention}" for mention in profile.mentions), 6)
     return "".join(f"{printable(line)}\n" for line in lines)
 
@@ -92,7 +95,7 @@ def as_html(profile: ProfileDocument) -> str:
     """A fragment for a notebook, which brings its own styles."""
     tables = [traffic_rows(profile), *([phase_rows(profile)] if profile.phases else [])]
     remarks = [
-        f"Rates are sent/received. {resolution(profile)}",
+        f"GB/s: sent/received. {resolution(profile)}",
         *(f"Hint: {finding.message} Next: {finding.action}" for finding in profile.findings),
         *profile.mentions,
     ]
@@ -106,6 +109,17 @@ def as_html(profile: ProfileDocument) -> str:
         )
         + _elements("p", remarks)
     )
+
+
+def _hint_lines(alike: Sequence[Finding]) -> Iterator[str]:
+    """Hints of one kind share their steps, and only the first few are spelt out."""
+    shown = alike if len(alike) <= _MOST_ALIKE + 1 else alike[:_MOST_ALIKE]
+    yield from _wrapped((f"hint: {finding.message}" for finding in shown), 6)
+    if rest := alike[len(shown) :]:
+        gpus = {end.gpu for finding in rest for end in finding.ends if end.gpu is not None}
+        where = f", on {name_gpus(gpus)}" if gpus else ""
+        yield f"      {len(rest)} more are like that{where}. --save has them all."
+    yield from _wrapped(advice_lines("      next: ", alike[0].action), 12)
 
 
 def _elements(tag: str, texts: Iterable[str]) -> str:

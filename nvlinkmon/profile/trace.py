@@ -1,6 +1,5 @@
 """Writes a profile as counter tracks in Chrome's trace format, which Perfetto opens."""
 
-import gzip
 import json
 import math
 import pickle
@@ -9,57 +8,17 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-from nvlinkmon.common.documents import parse_json
 from nvlinkmon.common.errors import UsageError
 from nvlinkmon.common.files import check_replaceable, replace_file, writing
 from nvlinkmon.profile.curve import Curve
 from nvlinkmon.profile.phases import Pass
+from nvlinkmon.profile.torch_trace import OUR_PID, TorchTrace
 
 MOST_EVENTS = 3_000_000
 """That is a file of about 300 MB, which Perfetto still opens in a browser."""
-LARGEST_MERGE = 2**30
 _MARGIN_SECONDS = 1.0
-_PID = 2**22 + 1
-"""No process on Linux has this id."""
-_ADVICE = "Give --merge the file that PyTorch's `export_chrome_trace` wrote."
-
-
-class TorchTrace(NamedTuple):
-    """A trace of PyTorch's profiler. An event happened `ts` microseconds after `base`."""
-
-    keys: dict[str, Any]
-    events: list[Any]
-    base: float
-    """Unix seconds, as are `start` and `end`."""
-    start: float
-    end: float
-
-    @classmethod
-    def read(cls, path: Path) -> "TorchTrace":
-        place = repr(str(path))
-        try:
-            with _opener(path)(path, "rb") as file:
-                data = file.read(LARGEST_MERGE + 1)
-        except (OSError, EOFError, zlib.error) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise UsageError(f"cannot read the trace {place}: {cause}.", _ADVICE) from None
-        if len(data) > LARGEST_MERGE:
-            raise UsageError(f"{place} is larger than 1 GiB.", "Profile fewer steps.")
-        keys = parse_json(data, place, _ADVICE)
-        try:
-            events = list(keys.pop("traceEvents"))
-            # Older releases have no base, and count from 1970.
-            base = int(keys.get("baseTimeNanoseconds", 0)) / 1e9
-            timed = [event for event in events if "ts" in event]
-            start = min(float(event["ts"]) for event in timed)
-            end = max(float(event["ts"]) + float(event.get("dur", 0)) for event in timed)
-        except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
-            raise UsageError(f"{place} is not a trace with timed events.", _ADVICE) from None
-        # Tracks of an earlier merge would show twice.
-        events = [e for e in events if not (isinstance(e, dict) and e.get("pid") == _PID)]
-        return cls(keys, events, base, base + start / 1e6, base + end / 1e6)
 
 
 class Trace:
@@ -115,7 +74,7 @@ class Trace:
                 raise self._error
             self._spool.seek(0)
             chunks = map(str.encode, self._text(merge))
-            replace_file(self.path, _zipped(chunks) if _opener(self.path) is gzip.open else chunks)
+            replace_file(self.path, _zipped(chunks) if self.path.suffix == ".gz" else chunks)
         if self._cut_after is None:
             return []
         return [
@@ -191,21 +150,21 @@ class _Events:
         """Each name has a row of its own, because slices on one row must nest."""
         events = []
         if one.name not in self._threads:
-            self._threads[one.name] = _PID + 1 + len(self._threads)
+            self._threads[one.name] = OUR_PID + 1 + len(self._threads)
             events.append(_metadata("thread_name", self._threads[one.name], one.name))
         start, length = round((one.start + self._shift) * 1e6), round((one.end - one.start) * 1e6)
-        place = {"pid": _PID, "tid": self._threads[one.name], "ts": start, "dur": length}
+        place = {"pid": OUR_PID, "tid": self._threads[one.name], "ts": start, "dur": length}
         events.append({"ph": "X", "cat": "phase", "name": one.name} | place)
         self.count += 1
         return "".join(f",\n{json.dumps(event)}" for event in events)
 
     def _sample(self, track: str, time: float, values: str) -> str:
         ts = round((time + self._shift) * 1e6)
-        return f',\n{{"ph":"C","name":"{track}","pid":{_PID},"ts":{ts},"args":{{{values}}}}}'
+        return f',\n{{"ph":"C","name":"{track}","pid":{OUR_PID},"ts":{ts},"args":{{{values}}}}}'
 
 
 def _metadata(kind: str, thread: int, name: str) -> dict[str, Any]:
-    return {"ph": "M", "name": kind, "pid": _PID, "tid": thread, "args": {"name": name}}
+    return {"ph": "M", "name": kind, "pid": OUR_PID, "tid": thread, "args": {"name": name}}
 
 
 def _items(spool: IO[bytes]) -> Iterator[Any]:
@@ -219,10 +178,6 @@ def _changed_at(path: Path) -> int | None:
         if path.is_file() and not str(path).startswith("/dev/"):
             return path.stat().st_mtime_ns
     return None
-
-
-def _opener(path: Path) -> Any:
-    return gzip.open if path.suffix == ".gz" else open
 
 
 def _zipped(chunks: Iterator[bytes]) -> Iterator[bytes]:

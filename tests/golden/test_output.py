@@ -14,7 +14,9 @@ RECORDING = Path(__file__).with_name("recording.jsonl")
 SUFFIXES = {"text": "txt", "json": "json", "csv": "csv"}
 
 SUBCOMMANDS = {
-    "nvlinkmon": "baseline bundle check-config clear doctor events health status top topo",
+    "nvlinkmon": (
+        "baseline bundle check-config clear doctor events health run status summary top topo"
+    ),
     "nvlink-bw": "burn check compare latency list matrix memory pattern report",
 }
 COMMANDS = [

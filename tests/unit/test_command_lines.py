@@ -26,6 +26,7 @@ EXIT_WITH_1 = {
     *(f"nvlink-bw {name}" for name in ("memory", "pattern")),
 }
 ARGUMENTS = {"pattern": ["ring"], "compare": ["a"], "report": ["a"], "check-config": ["a"]}
+ARGUMENTS["summary"] = ["a"]
 
 
 def options(name):
@@ -65,7 +66,7 @@ def test_the_examples_are_valid_command_lines(name):
         COMMANDS[program].make_context(program, words)
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", sorted({*COMMANDS} - {"nvlinkmon run"}))  # It has its job's.
 def test_the_help_lists_the_exit_statuses(name):
     listed = set(re.findall(r"(?m)^ +(\d)  ", help_of(name).partition("Exit status:")[2]))
     assert listed == set("01234" if name in EXIT_WITH_1 else "0234")
@@ -89,6 +90,7 @@ def test_formats_are_read_in_any_case_and_others_are_refused(name):
         for name in COMMANDS
         for flag, option in options(name).items()
         if option.metavar == "TIME" and name != "nvlinkmon"  # the config parses the monitor's
+        if name != "nvlinkmon run"  # its interval is a second at most
     ],
 )
 def test_times_take_units(name, flag):

@@ -80,17 +80,18 @@ def command(
     _shared.check_merge(trace, merge)
     _check_files(save, trace, record, merge)
     selectors = None if gpus is None else parse_gpus(gpus)
-    session = Session(Request(interval, selectors, bool(demo), record, trace, merge), _warn)
+    request = Request(interval, selectors, bool(demo), record, trace, merge)
+    session = Session(request, _warn, asked_to_stop)
     try:
         session.open(job_exists=False)
         if session.failure:
-            _warn(f"the job runs without a profile: {session.failure}")
+            _warn(f"the job runs without a profile: {session.failure.cause}.")
         session.begin(words)
         status = Job(words).wait()
-        session.end(status if status >= 0 else 128 - status, asked_to_stop)
+        session.end(status if status >= 0 else 128 - status)
         _deliver(session, save, Remarks(tester, note))
     finally:
-        session.close(asked_to_stop)
+        session.close()
     if status < 0:
         die_by(-status)
     raise Exit(status)

@@ -47,7 +47,8 @@ def command(
     RECORDING was written by --record. It may be packed with gzip, and `-` is stdin.
     """
     from nvlinkmon.profile.tables import as_text
-    from nvlinkmon.profile.trace import TorchTrace, Trace
+    from nvlinkmon.profile.torch_trace import TorchTrace
+    from nvlinkmon.profile.trace import Trace
     from nvlinkmon.recording.player import Player
     from nvlinkmon.sampler import Control
     from nvlinkmon.tools.summary import Summary
@@ -63,8 +64,9 @@ def command(
         summary = Summary(player.name, tracks)
         player.run(summary.take)
         profile = replace(summary.finish(), tester=tester, note=note)
-        renderers = {Format.TEXT: partial(as_text, profile), Format.JSON: profile.as_json}
-        status = delivery.write(renderers)
+        status = delivery.write(
+            {Format.TEXT: partial(as_text, profile), Format.JSON: profile.as_json}
+        )
         if tracks:
             tracks.check_overlap(torch_trace)
             for problem in tracks.write(torch_trace):

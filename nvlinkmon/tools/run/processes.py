@@ -29,9 +29,9 @@ class JobProcesses:
         if len(self._is_ours) > _MOST_REMEMBERED:
             self._is_ours.clear()
         for pid in set(users.pids) - self._is_ours.keys():
-            ours = self._descends(pid) if job_exists else False
-            if ours is not None:
-                self._is_ours[pid] = ours
+            ours = self._descends(pid)
+            if ours is not None or not job_exists:
+                self._is_ours[pid] = bool(ours)
         strangers = tuple(pid for pid in users.pids if self._is_ours.get(pid) is False)
         known = strangers or all(pid in self._is_ours for pid in users.pids)
         return replace(users, strangers=strangers if known else None)

@@ -4,7 +4,7 @@ import math
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections import deque
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from nvlinkmon.common.errors import NvlinkmonError, UnavailableError
 from nvlinkmon.daemon.feed import open_source
 from nvlinkmon.hardware.selection import Selector, VisibleDevices
-from nvlinkmon.profile.curve import COUNTER_LAG_SECONDS
-from nvlinkmon.profile.trace import TorchTrace, Trace
+from nvlinkmon.profile.counter import COUNTER_LAG_SECONDS
+from nvlinkmon.profile.torch_trace import TorchTrace
+from nvlinkmon.profile.trace import Trace
 from nvlinkmon.sampler import Control, Sampler, SamplingPlan
 from nvlinkmon.sampler.control import Call
 from nvlinkmon.sampler.timetable import PCIE_SECONDS
@@ -102,7 +103,7 @@ class _Sampling:
         self._recorder = self._open_recorder()
         self._trace = self._open_trace()
         self._summary = Summary(self._sampler.name, self._trace)
-        self._job_readings: list[Reading] = []
+        self._job_readings: deque[Reading] = deque()
         self._first_sample = self._started_at = self._ended_at = math.inf
         self._last_sample = -math.inf
         self._link_interval = 0.0
@@ -111,11 +112,16 @@ class _Sampling:
         sampling = Call(lambda: self._sampler.run(self._readings.put), self._control)
         ready = False
         while not self._has_last_readings():
-            self._hear_job()
+            self._parent.poll(_POLL_SECONDS)
             if sampling.done:
                 sampling.answer()
-            for reading in self._new_readings():
+            # In this order, we have heard of the job's start before any reading that follows it.
+            readings = [self._readings.get() for _ in range(self._readings.qsize())]
+            self._hear_job()
+            for reading in readings:
                 self._take(reading)
+            while self._link_interval and self._job_readings:  # The driver's description is first.
+                self._take(self._job_readings.popleft())
             if not ready and self._last_sample - self._first_sample >= _LEAD_SECONDS:
                 ready = True
                 self._parent.send(Ready())
@@ -134,7 +140,7 @@ class _Sampling:
         return self._last_sample >= due or time.monotonic() >= due + span + _PATIENCE_SECONDS
 
     def _hear_job(self) -> None:
-        marks: list[Reading] = self._parent.recv() if self._parent.poll(_POLL_SECONDS) else []
+        marks: list[Reading] = self._parent.recv() if self._parent.poll() else []
         # The pipe has the phases that came after the job's start and before its end.
         if marks and isinstance(marks[0].value, JobStart):
             self._started_at = marks[0].time
@@ -145,20 +151,12 @@ class _Sampling:
             self._ended_at = marks[-1].time
             self._control.ask_for_round()
 
-    def _new_readings(self) -> Iterator[Reading]:
-        yield from (self._readings.get() for _ in range(self._readings.qsize()))
-        if self._link_interval:  # The driver's description must come first.
-            yield from self._job_readings
-            self._job_readings.clear()
-
     def _take(self, reading: Reading) -> None:
         value = reading.value
         if isinstance(value, Sample) and value.traffic:
             self._first_sample = min(self._first_sample, reading.time)
             self._last_sample = reading.time
         elif isinstance(value, Users):
-            # Until the parent says so, the job has not started: it says so first.
-            self._hear_start()
             exists = self._job_exists or reading.time >= self._started_at
             reading = reading._replace(value=self._processes.sort(value, job_exists=exists))
         elif isinstance(value, DriverUp):
@@ -166,10 +164,6 @@ class _Sampling:
         if self._recorder:
             self._recorder.take(reading)
         self._summary.take(reading)
-
-    def _hear_start(self) -> None:
-        if self._started_at == math.inf and self._parent.poll():
-            self._hear_job()
 
     def _open_recorder(self) -> "Recorder | None":
         if not self._request.record:

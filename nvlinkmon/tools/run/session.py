@@ -24,6 +24,7 @@ from nvlinkmon.tools.run.sampling import Order, Problem, Ready, Request, sample_
 _START_SECONDS = 10.0
 """After this long the job starts without us, and the profile covers the rest."""
 _END_SECONDS = 20.0
+_GRACE_SECONDS = 3.0
 _POLL_SECONDS = 0.1
 _NCCL_PATH_VARIABLES = (
     *("NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE", "NCCL_HOSTID"),
@@ -34,7 +35,14 @@ _NCCL_PATH_VARIABLES = (
 class Session:
     """Call `open`, `begin`, `end` and `close`, in that order. None of them raises an error."""
 
-    def __init__(self, request: Request, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        request: Request,
+        warn: Callable[[str], None],
+        interrupted: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """Once `interrupted` is true, no wait lasts more than a few seconds."""
+        self._interrupted = interrupted
         self.failure: NvlinkmonError | None = None
         """Why there is no profile."""
         self.profile: ProfileDocument | None = None
@@ -60,26 +68,28 @@ class Session:
             settings = {name: _as_text(value) for name, value in nccl.items()}
             self._send(JobStart(tuple(map(_as_text, command)), socket.gethostname(), settings))
 
-    def end(self, exit_status: int | None, give_up: Callable[[], bool] = lambda: False) -> None:
+    def end(self, exit_status: int | None) -> None:
         """Wait for the profile."""
         with self.guarded():
             marks = self.marks
             self._send(JobEnd(exit_status), parse_marks(b"".join(marks.held)) if marks else [])
-            self._listen(lambda: self.profile is not None or give_up(), _END_SECONDS)
+            self._listen(lambda: self.profile is not None, _END_SECONDS)
             if not (self.profile or self.failure):
-                cause = "it was interrupted" if give_up() else "the sampling process is stuck"
+                cause = (
+                    "it was interrupted" if self._interrupted() else "the sampling process is stuck"
+                )
                 raise UnavailableError(f"{cause}.")
             if self.profile and marks and marks.lost:
                 lost = f"{counted(marks.lost, 'phase')} came too fast, and are left out."
                 self.profile = replace(self.profile, mentions=(*self.profile.mentions, lost))
 
-    def close(self, give_up: Callable[[], bool] = lambda: False) -> None:
+    def close(self) -> None:
         """Wait for the trace, if there is a profile, and end the sampling process."""
         with self.guarded():
             try:
-                if self.profile and self._request.trace:
-                    self._listen(give_up, math.inf)
-                    if self.failure or give_up():
+                if self._worker and self.profile and self._request.trace:
+                    self._listen(lambda: False, math.inf)
+                    if self.failure or not self._worker.ended:
                         self._warn(f"there is no trace: {self.failure or 'it was interrupted.'}")
             finally:
                 if self._worker:
@@ -94,6 +104,8 @@ class Session:
     def _listen(self, enough: Callable[[], bool], seconds: float) -> None:
         worker, timer = self._worker, AwakeTimer()
         while worker and not worker.ended and not enough() and timer.advance() < seconds:
+            if timer.seconds > _GRACE_SECONDS and self._interrupted():
+                break
             message = worker.receive(_POLL_SECONDS)
             if isinstance(message, Ready):
                 self._ready = True

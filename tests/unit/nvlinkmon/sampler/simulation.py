@@ -5,7 +5,16 @@ from collections import Counter
 from dataclasses import replace
 
 from nvlinkmon.daemon.monitor import Listeners, Monitor
-from nvlinkmon.hardware.model import RX, TX, Condition, LinkState, LinkStatus, PcieTraffic, Traffic
+from nvlinkmon.hardware.model import (
+    RX,
+    TX,
+    Condition,
+    LinkState,
+    LinkStatus,
+    LinkSums,
+    PcieTraffic,
+    Traffic,
+)
 from nvlinkmon.outputs.metrics import Exposition
 from nvlinkmon.sampler import Control, Sampler, SamplingPlan
 from nvlinkmon.sampler.control import Call
@@ -49,6 +58,8 @@ class FakeGpu(FakeCallee):
     def __init__(self, clock, gpu):
         super().__init__(clock)
         self.gpu = gpu
+        self.sums = FakeCallee(clock)
+        """The sums have a thread of their own, and take no time."""
         self.states = {link.number: link.state for link in gpu.links}
         self.errors = {(number, name): 0 for number in self.states for name in ("crc", "replay")}
         self.counting_since = 0.0
@@ -70,6 +81,12 @@ class FakeGpu(FakeCallee):
         now = self.clock.now()
         total = round((now - self.counting_since) * LINK_RATE)
         return Traffic(now, self._keys, [total] * len(self._keys), 1)
+
+    def link_sums(self):
+        self.sums.hang, self.sums.error = self.hang, self.error
+        self.sums.call("link_sums")
+        traffic = round(self.clock.now() * LINK_RATE * len(self.states))
+        return LinkSums(self.clock.now(), traffic, traffic)
 
     def status(self):
         self.call("status")
@@ -162,7 +179,7 @@ class Simulation:
     def end(self):
         """Let every thread finish."""
         self.control.stop()
-        for callee in (self.driver, *self.gpus):
+        for callee in (self.driver, *self.gpus, *(gpu.sums for gpu in self.gpus)):
             callee.hang, callee.latency = False, 0.0
         self.run(60)
 

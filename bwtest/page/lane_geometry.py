@@ -8,7 +8,7 @@ from bwtest.page.blocks import Bands, Lanes, Track
 from bwtest.page.geometry import LETTER, Tick, round_up, scale
 
 WIDTH = 1152
-LEFT, RIGHT = 150, WIDTH - 20
+LEFT, RIGHT = 150, WIDTH - 30
 
 _AXIS_HEIGHT = 22
 _BAND_HEIGHT = 17

@@ -39,7 +39,9 @@ def lines(block: Lanes) -> Iterator[str]:
         for start, end in spans:
             first = min(int(start / length + 1e-9), columns[-1])
             covered |= {first, *columns[first : _whole(end / length)]}
-        yield _line(label, "".join(_BAND if column in covered else " " for column in columns))
+        band = "".join(_BAND if column in covered else " " for column in columns)
+        # The name comes last, as wide letters before the band would move it.
+        yield _line("phase", f"{band}  {printable(label)}")
     every = _whole(block.seconds / block.step_seconds)
     for lane in block.lanes:
         yield ""
@@ -71,7 +73,4 @@ def _bar(rates: Sequence[float | None], first: int, end: int, top: float) -> str
 
 
 def _line(label: str, row: str) -> str:
-    label = printable(label)
-    if len(label) > _LABEL:
-        label = label[: _LABEL - 1] + "…"
     return f"{label:<{_LABEL}} {row}".rstrip()

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from operator import attrgetter
 
 from bwtest.compare.provenance import format_fact
 from bwtest.page.assembly import notes, page_of, short_labels
@@ -10,6 +11,7 @@ from bwtest.page.blocks import Block, Cell, Page, Table, Text
 from bwtest.page.lanes import timelines
 from bwtest.page.link_maps import link_maps
 from bwtest.page.tables import facts_table
+from nvlinkmon.common.groups import grouped
 from nvlinkmon.common.text import UNKNOWN, abbreviate, share
 from nvlinkmon.health.steps import advice_lines
 from nvlinkmon.profile.document import GpuProfile, ProfileDocument
@@ -56,10 +58,14 @@ def _lead(files: Mapping[str, ProfileDocument]) -> Iterator[Text]:
             yield Text(command, literal=True)
 
 
-def _hints(prefix: str, profile: ProfileDocument) -> Iterator[Text]:
-    for finding in profile.findings:
-        yield Text(f"{prefix}{finding.message} [{finding.code}]", "warn")
-        yield from (Text(step.strip()) for step in advice_lines("Next: ", finding.action))
+def _hints(prefix: str, profile: ProfileDocument) -> Iterator[Block]:
+    """Hints of one kind share a banner and their steps."""
+    for first, *rest in grouped(profile.findings, attrgetter("code", "action")).values():
+        yield Text(f"{prefix}{first.message} [{first.code}]", "warn")
+        if rest:
+            rows = [[Cell(finding.message)] for finding in rest]
+            yield Table("", [f"{len(rest)} more like it"], rows)
+        yield from (Text(step.strip()) for step in advice_lines("Next: ", first.action))
     if not profile.findings:
         yield Text(f"{prefix}There are no hints. That is no test of the hardware.")
     yield from (Text(f"{prefix}Note: {mention}") for mention in profile.mentions)

@@ -81,3 +81,28 @@ def test_no_driver_binding_is_imported(files):
     imported = set(re.findall(r"(?m)\| +([\w.]+)$", done.stderr))
     # Not `cuda` itself: cuda-python 12.9 imports that empty package into every interpreter.
     assert (done.returncode, imported & {"jinja2", "cuda.bindings", "pynvml"}) == (0, {"jinja2"})
+
+
+def test_a_jobs_profile_is_drawn_and_is_not_compared(machine, tmp_path):
+    m = machine("h100_switch", gpu_count=2, traffic=None)
+    for link in m.gpus[1].links[:18]:
+        link.tx.rate = 10e9
+    m.gpus[1].links[7].tx.rate = 1e9
+    saved = str(tmp_path / "job.json")
+    done = m.run("nvlinkmon", "run", "--save", saved, "--", "sh", "-c", "sleep 1; exit 5")
+    assert done.returncode == 5, done.stderr
+
+    text = report(saved, "-f", "markdown").stdout
+    # The last column is left out, as its last step may be too short to be known.
+    rows = dict(re.findall(r"(?m)^    (GPU \d NVLink \w+) +(\S+)\S$", text))
+    assert set(rows["GPU 0 NVLink sent"] + rows["GPU 1 NVLink received"]) == {"_"}
+    assert set(rows["GPU 1 NVLink sent"]) <= set("▁▂▃▄▅▆▇█")
+    assert "exited with 5" in text
+    assert re.search(r"(?m)^\| GPU 1 \|([^|▼]+\|){7}[^|]+▼", text)
+
+    page = report(saved).stdout
+    assert 'aria-label="Timeline of GPUs 0-1"' in page
+    assert not re.search(r"<script|<link|<img|src=|href=|url\(|@import", page)
+    for command in (("compare", saved, saved), ("compare", "--fleet", saved)):
+        assert "`nvlink-bw report` draws it" in refusal(driverless(*command), 2)
+    assert "without --fleet" in refusal(report("--fleet", saved), 2)

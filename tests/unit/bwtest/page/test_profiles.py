@@ -101,6 +101,12 @@ def test_the_job_and_its_hints_come_before_the_timeline_and_the_tables(show):
     assert "made up" not in text
 
 
+def test_hints_of_one_kind_share_their_steps():
+    hints = [HINT | {"message": f"Link {link} is behind."} for link in range(3)]
+    text = as_markdown(page(MINIMAL | {"findings": hints}))
+    assert (re.findall(r"Link (\d) is", text), text.count("Look.")) == (["0", "1", "2"], 1)
+
+
 def test_sent_is_above_zero_and_received_below_and_unknown_is_a_gap():
     (lanes,) = blocks(Lanes, FULL)
     nvlink, _ = lane_geometry.plot(lanes).lanes[0].tracks
@@ -129,7 +135,7 @@ def test_the_page_draws_the_areas_the_gaps_and_the_bands():
 def test_markdown_draws_the_timeline_in_characters():
     assert dict(rows(FULL)) == {
         "": "|0 s",
-        "backward": " ==",
+        "phase": " ==   backward",
         "GPU 0 NVLink sent": "█_?▄",
         "GPU 0 NVLink received": "▂▂▂▂",
         "GPU 0 PCIe sent": "▄___",

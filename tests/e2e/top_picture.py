@@ -16,7 +16,7 @@ from tests.doubles import Machine
 from tests.doubles.build import ROOT
 from tests.e2e.terminal import Terminal, load_evenly
 
-COLUMNS, LINES = 120, 27
+COLUMNS, LINES = 120, 28
 CELL_WIDTH, CELL_HEIGHT, MARGIN = 9, 19, 10
 COLOURS = ["000000", "f47067", "57ab5a", "e3b341", "539bf5", "b083f0", "39c5cf", "d1d7e0"]
 THEME = TerminalTheme((22, 27, 34), (209, 215, 224), [tuple(bytes.fromhex(c)) for c in COLOURS])

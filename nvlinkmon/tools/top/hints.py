@@ -5,20 +5,16 @@ from typing import NamedTuple
 
 from nvlinkmon.common.groups import grouped
 from nvlinkmon.common.text import gigabytes, name_gpus, ranges
-from nvlinkmon.hardware.model import TX
-from nvlinkmon.health.criteria import BYPASS_LOAD
-from nvlinkmon.health.steps import Step, advice
+from nvlinkmon.hardware.model import RX, TX
+from nvlinkmon.health import catalogue
+from nvlinkmon.health.criteria import BUSY_BYTES_PER_SECOND, BYPASS_LOAD, LEAST_SENT_IN_FALLBACK
+from nvlinkmon.health.steps import advice
 from nvlinkmon.health.thresholds import LOADED_BYTES_PER_SECOND
 from nvlinkmon.tools.top.view import GpuView
 from nvlinkmon.tracker.snapshot import Flow
 
 _RECENT_SECONDS = 5.0
 """A job may load its data by PCIe between two bursts on NVLink, so one report is too short."""
-_MUCH_PCIE = 1e9
-_CHECK_PATH = (
-    "If the job should use NVLink, run it with NCCL_DEBUG=INFO to see its path, and look for "
-    "NCCL_P2P_DISABLE. Copies to and from the host look the same."
-)
 
 
 class Hint(NamedTuple):
@@ -27,15 +23,17 @@ class Hint(NamedTuple):
 
 
 def hints(gpus: Sequence[GpuView]) -> Iterator[Hint]:
-    if by_pcie := [gpu for gpu in gpus if only_pcie_is_busy(gpu)]:
+    if by_pcie := falling_back(gpus):
         rate = gigabytes(max(_busier(gpu.pcie) or 0 for gpu in by_pcie))
         most = "up to " if by_pcie[1:] else ""
         text = f"{_named(by_pcie)}: NVLink is idle, and PCIe carries {most}{rate} GB/s. A fallback?"
-        yield Hint(text, _CHECK_PATH)
+        yield Hint(text, advice(*catalogue.PCIE_FALLBACK.steps))
     yield from _low_links(gpus)
     for reasons, slowed in grouped(gpus, lambda gpu: gpu.gauges.throttling).items():
         if reasons:
-            yield Hint(f"{_named(slowed)}: throttled by {reasons}.", advice(Step.CHECK_COOLING))
+            yield Hint(
+                f"{_named(slowed)}: throttled by {reasons}.", advice(*catalogue.THROTTLED.steps)
+            )
     if blind := [gpu for gpu in gpus if _may_hide_a_fallback(gpu)]:
         yield Hint(
             f"{_named(blind)}: NVLink is idle, and PCIe is unknown: a fallback would not show.",
@@ -43,10 +41,18 @@ def hints(gpus: Sequence[GpuView]) -> Iterator[Hint]:
         )
 
 
-def only_pcie_is_busy(gpu: GpuView) -> bool:
-    """Whether PCIe carries much, and NVLink has carried next to nothing for some seconds."""
+def falling_back(gpus: Sequence[GpuView]) -> list[GpuView]:
+    """The GPUs whose job may go by PCIe. If they only receive, that is input from the host."""
+    idle = [gpu for gpu in gpus if _only_pcie_is_busy(gpu)]
+    sent, received = (sum(getattr(gpu.pcie, way) for gpu in idle) for way in (TX, RX))
+    return idle if sent >= LEAST_SENT_IN_FALLBACK * received else []
+
+
+def _only_pcie_is_busy(gpu: GpuView) -> bool:
     pcie, nvlink = _busier(gpu.pcie), _recent_nvlink(gpu)
-    return pcie is not None and nvlink is not None and pcie >= max(_MUCH_PCIE, nvlink / BYPASS_LOAD)
+    if pcie is None or nvlink is None:
+        return False
+    return pcie >= BUSY_BYTES_PER_SECOND and nvlink < BYPASS_LOAD * pcie
 
 
 def _may_hide_a_fallback(gpu: GpuView) -> bool:
@@ -88,7 +94,10 @@ def _low_links(gpus: Sequence[GpuView]) -> Iterator[Hint]:
         f"GPU {gpu} link{'s' if links[1:] else ''} {ranges(number for _, number in links)}"
         for gpu, links in grouped(rest, lambda pair: pair[0]).items()
     ]
-    yield Hint(text + (f" Also low: {'; '.join(others)}." if rest else ""), advice(Step.LOAD_LINKS))
+    yield Hint(
+        text + (f" Also low: {'; '.join(others)}." if rest else ""),
+        advice(*catalogue.LINK_UNEVEN.steps),
+    )
 
 
 def _named(gpus: Sequence[GpuView]) -> str:

@@ -11,7 +11,6 @@ from nvlinkmon.health.errors import error_severity
 from nvlinkmon.health.host_links import HOST_LINK_NAMES, host_error_kind, worrying_host_errors
 from nvlinkmon.health.observation import Observation
 from nvlinkmon.health.thresholds import Thresholds
-from nvlinkmon.tools.top.hints import only_pcie_is_busy
 from nvlinkmon.tools.top.view import GpuView
 from nvlinkmon.tracker.snapshot import GpuState
 
@@ -26,11 +25,11 @@ def risen_errors(seen: Observation, limits: Thresholds) -> dict[CounterKey, int]
     }
 
 
-def troubles(gpu: GpuView, seen: Observation, limits: Thresholds) -> Text:
+def troubles(gpu: GpuView, seen: Observation, limits: Thresholds, *, fallback: bool) -> Text:
     """The gravest comes first, as a narrow terminal cuts the rest."""
     errors = _errors(gpu.state, seen, limits)
     notes = [Text(printable(error), ALARM) for error in errors]
-    if only_pcie_is_busy(gpu):
+    if fallback:
         notes.append(Text("fallback?", ALARM))
     throttled_by = gpu.gauges.thermals.throttled_by
     if gpu.gauges.throttling:

@@ -10,7 +10,6 @@ from nvlinkmon.hardware.model import RX, TX
 from nvlinkmon.health.thresholds import Thresholds
 from nvlinkmon.tools.top import notes
 from nvlinkmon.tools.top.columns import Column, Layout
-from nvlinkmon.tools.top.hints import only_pcie_is_busy
 from nvlinkmon.tools.top.marks import Glyphs, LinkCells
 from nvlinkmon.tools.top.view import GpuView, load
 from nvlinkmon.tracker.snapshot import silence
@@ -20,12 +19,18 @@ _HISTORY_STYLES = {TX: "cyan", RX: "blue"}
 
 
 class Row:
-    def __init__(self, gpu: GpuView, limits: Thresholds, names: Mapping[int, str]) -> None:
+    def __init__(
+        self, gpu: GpuView, limits: Thresholds, names: Mapping[int, str], *, fallback: bool
+    ) -> None:
         self.gpu = gpu
+        self._pcie_style = notes.ALARM if fallback else ""
         seen = gpu.state.observation()
         noisy = {number for number, _ in notes.risen_errors(seen, limits)}
         self.links = {direction: LinkCells(gpu, direction, noisy) for direction in (TX, RX)}
-        self._notes = {TX: notes.troubles(gpu, seen, limits), RX: notes.processes(gpu.state, names)}
+        self._notes = {
+            TX: notes.troubles(gpu, seen, limits, fallback=fallback),
+            RX: notes.processes(gpu.state, names),
+        }
 
     def lines(self, layout: Layout, glyphs: Glyphs) -> list[Text]:
         state = self.gpu.state
@@ -36,12 +41,11 @@ class Row:
 
     def _cells(self, direction: str, layout: Layout, glyphs: Glyphs) -> dict[Column, Text]:
         gpu, first, wiring = self.gpu, direction == TX, self.gpu.state.wiring
-        pcie_style = notes.ALARM if only_pcie_is_busy(gpu) else ""
         cells = {
             Column.GPU: self._index() if first else Text(),
             Column.UP: self._up() if first else Text(),
             Column.DIRECTION: Text(direction, "dim"),
-            Column.PCIE: Text(gigabytes(getattr(gpu.pcie, direction)), pcie_style),
+            Column.PCIE: Text(gigabytes(getattr(gpu.pcie, direction)), self._pcie_style),
             Column.PCIE_PEAK: Text(gigabytes(getattr(gpu.pcie_peak, direction)), "dim"),
             Column.HEAT: self._temperature(glyphs) if first else self._power(layout),
             Column.NOTES: self._notes[direction],

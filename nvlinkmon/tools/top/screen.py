@@ -7,6 +7,7 @@ from rich.text import Text
 
 from nvlinkmon.common.text import UNKNOWN, printable
 from nvlinkmon.tools.top.columns import Layout
+from nvlinkmon.tools.top.hints import falling_back
 from nvlinkmon.tools.top.keyboard import Key
 from nvlinkmon.tools.top.link_table import link_table
 from nvlinkmon.tools.top.marks import ASCII, BLOCKS, Glyphs, legend
@@ -43,8 +44,9 @@ class Screen:
             return []
         self._page = max(1, (height - _FRAME_LINES - _LEAST_MESSAGE_LINES) // 2)
         self._first = max(0, min(self._first, len(view.gpus) - self._page))
+        limits, by_pcie = snapshot.criteria.limits, falling_back(view.gpus)
         rows = [
-            Row(gpu, snapshot.criteria.limits, view.process_names)
+            Row(gpu, limits, view.process_names, fallback=gpu in by_pcie)
             for gpu in view.gpus[self._first : self._first + self._page]
         ]
         layout = Layout(width, view.gpus)

@@ -57,7 +57,7 @@ class Rig:
     def take(self, value, gpu=None):
         self._monitor.take(Reading(self.time, 1e9 + self.time, gpu, value))
 
-    def run(self, seconds, rate=0.0, shares=(), pcie=None):
+    def run(self, seconds, rate=0.0, shares=(), pcie=None, sent=1):
         """`shares` scales the rate of some (GPU, link, direction)."""
         for _ in range(round(seconds / STEP)):
             self.time += STEP
@@ -71,7 +71,7 @@ class Rig:
                 states = {link.number: link.state for link in gpu.links}
                 self.take(LinkStatus(self.time, states, {(0, "crc"): 0}), gpu.index)
                 if pcie is not None:
-                    self.take(PcieTraffic(STEP, pcie * STEP, pcie * STEP / 2), gpu.index)
+                    self.take(PcieTraffic(STEP, sent * pcie * STEP, pcie * STEP / 2), gpu.index)
             self.take(Sample(traffic, 0.001))
         return self
 
@@ -136,6 +136,12 @@ def test_pcie_between_bursts_on_nvlink_is_no_fallback():
     assert len(re.findall(r"tx .* 20\.00 .* fallback\?", screen)) == 8
     assert "HINT GPUs 0-7: NVLink is idle, and PCIe carries up to 20.00 GB/s." in screen
     assert "fallback" not in rig.run(1, pcie=0.1e9).screen()
+
+
+def test_input_from_the_host_is_no_fallback():
+    rig = Rig(switched(2)).run(2, pcie=40e9, sent=0.03)
+    assert " 20.00 " in rig.line(0, RX)
+    assert "fallback" not in rig.screen()
 
 
 def test_a_gpu_without_links_has_nothing_to_fall_back_from():

@@ -4,6 +4,8 @@ python -m benchmarks.job_profile_torch [FOLDER]    # the folder gets the traces
 """
 
 import json
+import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -61,26 +63,22 @@ def job_train():
 
 
 def job_alternate():
-    """One process with and without a profile, which leaves out the noise between processes."""
-    from nvlinkmon.api import Profile
-
-    steps = loops()
-
-    def speeds():
-        steps_a_second(steps["training"], 0.2)
-        return {name: steps_a_second(step, 0.4) for name, step in steps.items()}
-
-    ratios = {name: [] for name in steps}
-    for _ in range(9):
-        time.sleep(0.7)  # The GPU idles as long while a profile starts.
-        without = speeds()
-        with Profile() as profile:
-            beside = speeds()
-        profile.summary()
-        for name in steps:
-            ratios[name].append(beside[name] / without[name])
-    for name, values in ratios.items():
-        print(f"  {name}, with a Profile / without: {spread(values)}")
+    """Suspend the sampling process by turns, which leaves out the noise between processes."""
+    steps, parent = loops(), os.getppid()
+    children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
+    [sampler] = (pid for pid in map(int, children) if os.getsid(pid) == pid)
+    for name, step in steps.items():
+        steps_a_second(step, 1)
+        ratios = []
+        for turn in range(30):
+            speeds = {}
+            for number in (signal.SIGSTOP, signal.SIGCONT)[:: (-1) ** turn]:
+                os.kill(sampler, number)
+                speeds[number] = steps_a_second(step, 0.15)
+            ratios.append(speeds[signal.SIGCONT] / speeds[signal.SIGSTOP])
+        os.kill(sampler, signal.SIGCONT)
+        error = 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
+        print(f"  {name}, sampled / suspended: {statistics.mean(ratios):.4f} ± {error:.4f}")
 
 
 def job_copy(trace):
@@ -111,7 +109,7 @@ def cost():
         float(output_of(*RUN, *JOB, "train")) / float(output_of(*JOB, "train")) for _ in range(3)
     ]
     print(f"steps a second\n  training, under run / alone: {spread(ratios)}", flush=True)
-    print(output_of(*JOB, "alternate"), end="")
+    print(output_of(*RUN, *JOB, "alternate"), end="")
 
 
 def copies(folder):

@@ -6,11 +6,11 @@ from typing import Any
 
 from nvlinkmon.common.errors import UsageError
 from nvlinkmon.profile.document import ProfileDocument, Timeline
+from nvlinkmon.profile.phases import MOST_SPANS
 from nvlinkmon.profile.timeline import MOST_STEPS
 
 _MOST_GPUS = 256
 _MOST_LINKS = 72
-_MOST_SPANS = 1000
 _ADVICE = "Give a whole file from `nvlinkmon run --save` or `nvlinkmon summary -f json`."
 
 
@@ -31,7 +31,7 @@ def _flaws(profile: ProfileDocument) -> Iterator[str]:
         "GPUs": (max(len(profile.gpus), len(timeline.gpus)), _MOST_GPUS),
         "links": (len({link.link for gpu in profile.gpus for link in gpu.links}), _MOST_LINKS),
         "steps": (count_steps(timeline), MOST_STEPS),
-        "passes through phases": (len(timeline.phases), _MOST_SPANS),
+        "passes through phases": (len(timeline.phases), MOST_SPANS),
     }
     for what, (size, most) in sizes.items():
         if size > most:

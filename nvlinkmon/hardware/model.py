@@ -111,7 +111,7 @@ class Traffic(NamedTuple):
 
 
 class LinkSums(NamedTuple):
-    """The driver's own sums over all links of a GPU, in bytes of payload."""
+    """The bytes that a GPU has sent and received by one path."""
 
     time: float
     """Monotonic seconds."""

@@ -61,8 +61,14 @@ def pcie_errors_allowed(generation: int | None, width: int | None) -> int:
     PCIe allows one wrong bit in 10¹². DCGM's `GetExpectedPcieReplayRate` has the same limit. An
     unknown link gets that of generation 5 with 16 lanes, which is 31.
     """
-    gigabits = _LANE_GIGABITS[min(generation or 5, max(_LANE_GIGABITS))]
-    return math.ceil(gigabits * (width or 16) * 60 / 1000)
+    return math.ceil(pcie_line_rate(generation, width) * 8 * 60 / 1e12)
+
+
+def pcie_line_rate(generation: int | None, width: int | None) -> float:
+    """Return the bytes a second on the wire, one way."""
+    return (
+        _LANE_GIGABITS[min(max(generation or 5, 1), max(_LANE_GIGABITS))] * (width or 16) * 1e9 / 8
+    )
 
 
 def just_started(uptime_seconds: float | None) -> bool:

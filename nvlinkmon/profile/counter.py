@@ -9,9 +9,9 @@ from operator import add, itemgetter, ne
 
 from nvlinkmon.profile.curve import Curve, Point, steps
 
-COUNTER_LAG_SECONDS = 0.12
-"""How long after a job's end its last bytes may still show in the counters. The limit is ours:
-NVIDIA does not say how often the counters are refreshed."""
+COUNTER_LAG_SECONDS = 0.17
+"""How long after a job's end its last bytes may still show. On an H200, GPM shows bytes up to
+0.16 s late. NVIDIA does not say how often the link counters are refreshed."""
 _FASTEST_GPU = 7.2e12
 """Bytes a second, for a GPU whose links are of unknown speed."""
 _LIKELY_REFRESH_SECONDS = 0.15
@@ -46,6 +46,11 @@ class ByteCounter:
         if point[0] > self.last_time:  # A recording may have repeated lines.
             self.last_time = point[0]
             self._points.append(point)
+
+    def extend(self, points: list[Point]) -> None:
+        """The points are in order."""
+        self._points += points[bisect_right(points, self.last_time, key=itemgetter(0)) :]
+        self.last_time = max(self.last_time, points[-1][0])
 
     def add_span(self, end: float, seconds: float, tx: float, rx: float) -> None:
         """Add the bytes of a span, for a source that has no running totals."""

@@ -51,6 +51,18 @@ class Curve(NamedTuple):
         for start, seconds, tx, rx in zip(self.times, *map(steps, self), strict=False):
             yield start, tx / seconds, rx / seconds
 
+    def limited_to(self, capacity: float | None) -> "Curve":
+        """Bytes that showed faster than the links can carry them had moved earlier."""
+        times = self.times
+        if not capacity or max(map(max, map(steps, self[1:]))) <= capacity * min(steps(times)):
+            return self
+        tx, rx = map(list, self[1:])
+        for counts in (tx, rx):
+            for index in range(len(times) - 2, 0, -1):
+                least = counts[index + 1] - capacity * (times[index + 1] - times[index])
+                counts[index] = max(counts[index], least)
+        return Curve(times, tx, rx)
+
     def within(self, start: float, end: float, lag: float) -> "Curve | None":
         """Return the part that belongs to a job, or None if there is none.
 

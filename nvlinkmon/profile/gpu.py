@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import compress
 from operator import lt
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from nvlinkmon.hardware.capacity import total_capacity
 from nvlinkmon.hardware.expected import up_links
@@ -14,41 +14,47 @@ from nvlinkmon.hardware.model import (
     TX,
     CounterKey,
     Gpu,
-    LinkSums,
     Thermals,
     Traffic,
 )
 from nvlinkmon.health.observation import bytes_between
 from nvlinkmon.profile.counter import ByteCounter
-from nvlinkmon.profile.curve import Curve
+from nvlinkmon.profile.curve import Curve, Point
 from nvlinkmon.profile.document import GpuProfile, GpuTimeline, LinkBytes
 from nvlinkmon.profile.flow import FlowFigures
+from nvlinkmon.profile.pcie import PcieCounter
 from nvlinkmon.profile.timeline import Steps
 from nvlinkmon.sources.readings import Users
+
+_Counter = TypeVar("_Counter", bound=ByteCounter | PcieCounter)
 
 _MOST_PROCESSES = 100
 
 
-class Flow:
+class Flow(Generic[_Counter]):
     """One path of one GPU."""
 
-    def __init__(self, path: str, *, may_lag: bool) -> None:
+    def __init__(self, path: str, counter: _Counter) -> None:
         self.path = path
-        self.counter = ByteCounter(may_lag=may_lag)
+        self.counter = counter
         self.figures = FlowFigures()
         self.steps = Steps()
 
     def restart(self) -> None:
         self.figures, self.steps = FlowFigures(), Steps()
 
-    def advance(self, until: float, start: float, end: float) -> Iterator[Curve]:
-        """Add up the readings until that time. Yield those of their curves that the job covers."""
+    def advance(self, until: float, start: float, end: float) -> Iterator[tuple[Curve, Curve]]:
+        """Add up the readings until that time.
+
+        Yield each curve of the job as it was counted, and as the links can have carried it.
+        """
         for whole in self.counter.take(until):
-            if curve := whole.within(start, end, self.counter.lag):
+            if counted := whole.within(start, end, self.counter.lag):
+                curve = counted.limited_to(self.counter.capacity)
                 usual_span = (whole.times[-1] - whole.times[0]) / (len(whole.times) - 1)
                 self.figures.add(curve, max(usual_span, self.counter.refresh_seconds))
                 self.steps.add(curve, start)
-                yield curve
+                yield counted, curve
 
 
 class LinkTotals:
@@ -112,8 +118,8 @@ class Heat:
 
 class GpuAccount:
     def __init__(self, gpu: Gpu) -> None:
-        self.nvlink = Flow("NVLink", may_lag=True)
-        self.pcie = Flow("PCIe", may_lag=False)
+        self.nvlink = Flow("NVLink", ByteCounter(may_lag=True))
+        self.pcie = Flow("PCIe", PcieCounter())
         self.links = LinkTotals()
         self.heat = Heat()
         self.gpu = gpu
@@ -137,11 +143,11 @@ class GpuAccount:
             counter = self.nvlink.counter
             counter.capacity = max(capacity or 0, counter.capacity or 0) or None
 
-    def add_sums(self, sums: LinkSums, shift: float) -> None:
+    def add_sums(self, sums: Point) -> None:
         if not self._has_sums:
             self._has_sums = True
             self.nvlink.counter.cut()
-        self.nvlink.counter.add((sums.time + shift, sums.tx, sums.rx))
+        self.nvlink.counter.add(sums)
 
     def add_traffic(self, traffic: Traffic, shift: float) -> None:
         time, keys, values, unit, self.payload = traffic

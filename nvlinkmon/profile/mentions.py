@@ -1,6 +1,7 @@
 """What a reader must know to take a profile's figures for what they are."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from nvlinkmon.common.text import abbreviate, name_gpus
 from nvlinkmon.profile.document import GpuProfile, ProfileDocument
@@ -17,7 +18,7 @@ _CASES: dict[str, Callable[[GpuAccount, GpuProfile], object]] = {
         lambda _, gpu: gpu.links_up and gpu.tx_bytes is None
     ),
     "the NVLink counters may include protocol overhead.": lambda account, _: not account.payload,
-    "the driver gave no PCIe traffic, so a fallback would not show. It needs Hopper or later.": (
+    "the driver gave no PCIe traffic, so a fallback would not show.": (
         lambda _, gpu: gpu.uuid and gpu.pcie_tx_bytes is None
     ),
     "a counter restarted or jumped, as after a reset. Those bytes are left out.": (
@@ -59,7 +60,7 @@ def _sharing(gpus: Gpus) -> Iterator[str]:
 
 
 def _coverage(seconds: float, gpus: Gpus) -> Iterator[str]:
-    def covered(flow: Flow) -> float:
+    def covered(flow: Flow[Any]) -> float:
         return flow.figures.seconds / seconds if flow.figures.seconds and seconds else 1.0
 
     shares = {

@@ -12,7 +12,7 @@ from nvlinkmon.sources.readings import PhaseMark
 MOST_NAMES = 200
 OTHER_PHASES = "(other phases)"
 """The name that all further phases share."""
-_MOST_SPANS = 1000
+MOST_SPANS = 1000
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Phases:
             if name not in self._open:
                 self._open[name] = Pass(name, time)
                 self._recent.append(self._open[name])
-                if len(self.first_passes) < _MOST_SPANS:
+                if len(self.first_passes) < MOST_SPANS:
                     self.first_passes.append(self._open[name])
         elif name in self._open:
             self._depths[name] -= 1

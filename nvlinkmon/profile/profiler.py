@@ -7,7 +7,8 @@ from typing import Protocol
 
 from nvlinkmon import __version__
 from nvlinkmon.common.text import timestamp
-from nvlinkmon.hardware.model import Gpu, PcieTraffic, Thermals
+from nvlinkmon.hardware.model import Condition, Gpu, PcieTraffic, Thermals
+from nvlinkmon.health.thresholds import pcie_line_rate
 from nvlinkmon.health.verdict import Finding
 from nvlinkmon.profile.curve import Curve
 from nvlinkmon.profile.document import Phase, PhaseBytes, PhaseSpan, ProfileDocument, Timeline
@@ -68,9 +69,7 @@ class Profiler:
     def take(self, reading: Reading) -> None:
         value, time = reading.value, reading.time + self._shift
         if isinstance(value, Sums):
-            for index, sums in value.gpus.items():
-                if account := self._by_index.get(index):
-                    account.add_sums(sums, self._shift)
+            self._take_sums(value)
         elif isinstance(value, Sample):
             self._take_sample(time, value)
         elif reading.gpu is None:
@@ -115,6 +114,15 @@ class Profiler:
             mentions=(*mentions(profile, pairs, is_job=bool(self._job)), *doubts),
         )
 
+    def _take_sums(self, sums: Sums) -> None:
+        accounts, shift = self._by_index, self._shift
+        for index, (time, tx, rx) in sums.gpus.items():
+            if index in accounts:
+                accounts[index].add_sums((time + shift, tx, rx))
+        for index, (time, tx, rx) in sums.pcie.items():
+            if index in accounts:
+                accounts[index].pcie.counter.add_counts((time + shift, tx, rx))
+
     def _take_sample(self, time: float, sample: Sample) -> None:
         if not self._opening:
             return
@@ -131,7 +139,9 @@ class Profiler:
 
     def _take_of_gpu(self, account: GpuAccount, time: float, value: object) -> None:
         if isinstance(value, PcieTraffic):
-            account.pcie.counter.add_span(time, *value)
+            account.pcie.counter.add_span(time, value)
+        elif isinstance(value, Condition) and value.pcie_generation:
+            account.pcie.counter.fastest = pcie_line_rate(value.pcie_generation, value.pcie_width)
         elif isinstance(value, Gpu):
             account.describe(value)
         elif isinstance(value, Thermals):
@@ -180,8 +190,8 @@ class Profiler:
         for account in self._accounts.values():
             account.links.settle()
             for flow in (account.nvlink, account.pcie):
-                for curve in flow.advance(until, self._start, self._end):
-                    self._phases.add(flow, curve)
+                for counted, curve in flow.advance(until, self._start, self._end):
+                    self._phases.add(flow, counted)
                     if self._tracks:
                         self._tracks.add_curve(account.gpu.index, flow.path, curve)
         self._phases.forget_before(until - _BATCH_SECONDS)

@@ -64,11 +64,12 @@ def traffic_rows(profile: ProfileDocument) -> list[list[str]]:
 def phase_rows(profile: ProfileDocument) -> list[list[str]]:
     """A header, and a row for each phase. The bytes are those of all GPUs together."""
     fields = ("tx_bytes", "rx_bytes", "pcie_tx_bytes", "pcie_rx_bytes")
+    unlinked = {gpu.index for gpu in profile.gpus if gpu.links_up == 0}
     return [
         ["phase", "count", "time", "NVLink sent", "received", "PCIe sent", "received"],
         *(
             [phase.name, str(phase.count), duration(phase.seconds)]
-            + [byte_count(_total(phase.gpus, field)) for field in fields]
+            + [byte_count(_total(phase.gpus, field, unlinked)) for field in fields]
             for phase in profile.phases
         ),
     ]
@@ -160,9 +161,11 @@ def _short_rate(bytes_per_second: float | None) -> str:
     return f"{rate:.{(rate < 9.995) + (rate < 99.95)}f}"
 
 
-def _total(gpus: Iterable[PhaseBytes], field: str) -> float | None:
-    known = [amount for gpu in gpus if (amount := getattr(gpu, field)) is not None]
-    return sum(known) if known else None
+def _total(gpus: Iterable[PhaseBytes], field: str, unlinked: set[int]) -> float | None:
+    """A sum that lacks a GPU would mislead, so it is unknown."""
+    is_pcie = field.startswith("pcie")
+    amounts = [getattr(gpu, field) for gpu in gpus if is_pcie or gpu.index not in unlinked]
+    return sum(amounts) if amounts and None not in amounts else None
 
 
 def _wrapped(lines: Iterable[str], indent: int) -> Iterator[str]:

@@ -66,6 +66,7 @@ class StoredSample:
 @dataclass
 class StoredSums:
     gpus: dict[int, tuple[_Seconds, _Bytes, _Bytes]]
+    pcie: dict[int, tuple[_Seconds, _Bytes, _Bytes]]
 
 
 @dataclass
@@ -178,7 +179,12 @@ def decode_value(kind: str, stored: object, place: str) -> Any:
             )
         value = Sample(traffic, value.seconds, value.missed)
     elif isinstance(value, StoredSums):
-        value = Sums({index: LinkSums(*sums) for index, sums in value.gpus.items()})
+        value = Sums(
+            *(
+                {gpu: LinkSums(*sums) for gpu, sums in by_gpu.items()}
+                for by_gpu in (value.gpus, value.pcie)
+            )
+        )
     elif isinstance(value, StoredThermals):
         value = Thermals(**vars(value))
     elif isinstance(value, StoredStatus):

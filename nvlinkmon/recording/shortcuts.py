@@ -101,10 +101,11 @@ def _keys(direction: str, *links: str) -> tuple[CounterKey, ...]:
 
 
 def _sums(text: bytes) -> Sums:
-    gpus = _parse_sums(text).gpus
-    for index, sums in gpus.items():
-        gpus[index] = _new(LinkSums, sums)
-    return _new(Sums, (gpus,))
+    stored = _parse_sums(text)
+    for by_gpu in (stored.gpus, stored.pcie):
+        for index, sums in by_gpu.items():
+            by_gpu[index] = _new(LinkSums, sums)
+    return _new(Sums, (stored.gpus, stored.pcie))
 
 
 def _pcie(text: bytes) -> PcieTraffic:

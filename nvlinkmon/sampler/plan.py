@@ -23,4 +23,4 @@ class SamplingPlan:
     visible: VisibleDevices | None = None
     """Selects the GPUs, unless `gpus` does."""
     sums: bool = False
-    """If every link cannot be read in the interval, read each GPU's sums on every tick."""
+    """Read PCIe's byte counters too, and each GPU's sums if its links take too long."""

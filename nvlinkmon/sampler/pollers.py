@@ -1,7 +1,7 @@
 """What the sampler reads: each GPU's counters and states, and the machine's Xids."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -22,8 +22,8 @@ LOG_SECONDS = 0.5
 class GpuPoller:
     """Reads one GPU. Every read holds `lock`, so a hung GPU never has two calls in the driver.
 
-    `attach`, `probe`, `prime_pcie` and `time_traffic` take the lock, and `link_sums` has one of its
-    own. For the other methods, the caller holds it.
+    `attach`, `probe`, `prime_pcie` and `time_traffic` take the lock, and `read_beside` has one of
+    its own. For the other methods, the caller holds it.
     """
 
     device: GpuReader
@@ -72,11 +72,12 @@ class GpuPoller:
                 return self._clock.now() - start
         return None
 
-    def link_sums(self) -> LinkSums | None:
+    def read_beside(self, read: Callable[[GpuReader], LinkSums | None]) -> LinkSums | None:
+        """Read from a second thread, while the sampler thread may be in another call."""
         if not self.live or not self._sums_lock.acquire(blocking=False):
             return None
         try:
-            return self.device.link_sums()
+            return read(self.device)
         except GpuLostError:  # The sampler thread will meet it too, and report it.
             return None
         finally:

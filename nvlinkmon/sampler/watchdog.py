@@ -10,7 +10,7 @@ from nvlinkmon.common.log import debug
 from nvlinkmon.sampler.control import PAUSE_SECONDS, Call, Control
 from nvlinkmon.sampler.plan import SamplingPlan
 from nvlinkmon.sampler.pollers import GpuPoller, XidPoller
-from nvlinkmon.sampler.sums import read_sums
+from nvlinkmon.sampler.sums import SumsThread
 from nvlinkmon.sampler.thread import SamplerThread
 from nvlinkmon.sampler.timetable import PCIE_SECONDS, Timetable
 from nvlinkmon.sources import GpuLostError
@@ -88,9 +88,10 @@ class Watchdog:
         while True:
             thread = SamplerThread(pollers, xid_poller, timetable, self._sink, self._clock)
             running = [self._call(thread.run)]
-            if link_interval > self._plan.interval:
-                arguments = (pollers, self._plan.interval, self._sink, self._clock)
-                running.append(self._call(partial(read_sums, *arguments, thread.cancelled)))
+            if self._plan.sums:
+                sums = SumsThread(pollers, self._plan.interval, link_interval, self._clock)
+                if sums.has_work:
+                    running.append(self._call(partial(sums.run, self._sink, thread.cancelled)))
             try:
                 if not self._watch(thread, running, pollers, reopen_seconds):
                     return

@@ -37,7 +37,10 @@ class GpuReader(Protocol):
     def traffic(self) -> Traffic: ...
 
     def link_sums(self) -> LinkSums | None:
-        """None if the driver has no sums. One more thread may call this at any time."""
+        """The sums over all links, if the driver has them. A second thread may call this."""
+
+    def pcie_counts(self) -> LinkSums | None:
+        """PCIe's byte counters, if the driver has them. That second thread may call this too."""
 
     def status(self) -> LinkStatus: ...
 

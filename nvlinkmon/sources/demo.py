@@ -50,6 +50,9 @@ class DemoDevice:
     def link_sums(self) -> None:
         return None
 
+    def pcie_counts(self) -> None:
+        return None
+
     def status(self) -> LinkStatus:
         states = dict.fromkeys(range(_LINKS), LinkState.ACTIVE)
         return LinkStatus(time.monotonic(), states, {(n, e): 0 for n in states for e in _ERRORS})

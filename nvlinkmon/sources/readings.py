@@ -66,9 +66,12 @@ class Sample(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """The sums of one tick, by GPU. A profile reads them where single links take too long."""
+    """What a profile reads on each tick, by GPU."""
 
     gpus: Mapping[int, LinkSums]
+    """The sums over all links. They are read only where single links take too long."""
+    pcie: Mapping[int, LinkSums] = {}
+    """PCIe's byte counters, which wrap at 32 bits."""
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def test_a_short_jobs_totals_are_the_doubles(machine, tmp_path, scenario, nvml):
     assert [link["tx_bytes"] for link in busy["links"]] == pytest.approx(moved, rel=0.01)
     assert (busy["rx_bytes"], idle["tx_bytes"], idle["bursts"]) == (0, 0, 0)
     assert 2 <= busy["bursts"] <= 3
-    assert (busy["pcie_tx_bytes"] is None) == (scenario == "a100_switch")
+    assert busy["pcie_tx_bytes"] == (None if scenario == "a100_switch" else 0)
     if nvml:
         assert busy["resolution_seconds"] < busy["link_resolution_seconds"]
     assert (profile["kind"], profile["schema"], profile["exit_status"]) == ("profile", 1, 0)

@@ -40,8 +40,8 @@ def test_phases_and_a_brief_block_have_their_bytes(real_gpu):
         "brief": brief["gpus"][0]["pcie_rx_bytes"] / 2**30,
     }
     print(ratios)
-    assert all(0.95 < ratio < 1.25 for ratio in ratios.values()), ratios
-    assert idle["pcie_rx_bytes"] < 0.1 * up["pcie_rx_bytes"]
+    assert all(1 < ratio < 1.2 for ratio in ratios.values()), ratios
+    assert idle["pcie_rx_bytes"] < 0.02 * up["pcie_rx_bytes"]
     assert whole["gpus"][0]["pcie_bursts"] == 2
 
 

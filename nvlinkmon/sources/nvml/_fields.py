@@ -66,6 +66,8 @@ TRAFFIC = (
 """The families of traffic counters, in order of preference."""
 RAW_TRAFFIC = TrafficFields({TX: 140, RX: 141}, unit=1024, payload=False)
 
+PCIE_BYTES = {TX: 197, RX: 198}
+
 LINK_ERRORS = {"replay": 161, "recovery": 162, "crc": 163}
 
 NVLINK5_ERRORS = {

@@ -1,7 +1,8 @@
 """PCIe traffic from GPU performance monitoring (Hopper and later).
 
-The alternatives are not used: fields 197 and 198 are 32 bits wide and wrap in under 0.1 s at
-full speed, and nvmlDeviceGetPcieThroughput blocks for 20 ms and sees only those 20 ms.
+A sample is a snapshot that the GPU renews every 100 ms. The alternatives do not suit a monitor:
+fields 197 and 198 wrap in under 0.1 s at full speed, so only a profile polls them, and
+nvmlDeviceGetPcieThroughput blocks for 20 ms and sees only those 20 ms.
 """
 
 import math

@@ -80,7 +80,8 @@ class NvmlDevice:
         self._ports = Ports(handle, known_ports)
         self._traffic: TimedBatch[CounterKey] = TimedBatch(Batch(handle, {}), _STALL_SECONDS)
         self._traffic_fields = _fields.TRAFFIC[0]
-        self._sums: TimedBatch[str] | None = None
+        self._link_sums = _pair(handle, _fields.TRAFFIC[0].ids, _fields.ALL_LINKS)
+        self._pcie_counts = _pair(handle, _fields.PCIE_BYTES, 0)
         self._errors: Batch[CounterKey] | OlderErrors = Batch(handle, {})
         self._pcie_errors: Batch[tuple[str, int]] | None = None
         self._error_rates: Batch[Query] | None = None
@@ -118,13 +119,10 @@ class NvmlDevice:
         return Traffic(*self._traffic.read(), unit, payload)
 
     def link_sums(self) -> LinkSums | None:
-        ids, unit, _ = _fields.TRAFFIC[0]
-        sums = self._sums
-        if sums is None:
-            queries = {name: (field, _fields.ALL_LINKS) for name, field in ids.items()}
-            sums = self._sums = TimedBatch(Batch(self._handle, queries), _SUMS_STALL_SECONDS)
-        read_at, _, values = sums.read()
-        return LinkSums(read_at, values[0] * unit, values[1] * unit) if len(values) == 2 else None
+        return _read_pair(self._link_sums, _fields.TRAFFIC[0].unit)
+
+    def pcie_counts(self) -> LinkSums | None:
+        return _read_pair(self._pcie_counts, 1)
 
     def raw_traffic(self) -> Traffic:
         """The counters that include protocol overhead and replayed packets."""
@@ -267,6 +265,16 @@ class NvmlDevice:
         if counters != self._logged_counters:
             self._logged_counters = counters
             debug("GPU %d has %d NVLink ports. %s", self._index, len(self._ports.numbers), counters)
+
+
+def _pair(handle: object, ids: Mapping[str, int], scope: int) -> TimedBatch[str]:
+    queries = {name: (field, scope) for name, field in ids.items()} if handle else {}
+    return TimedBatch(Batch(handle, queries), _SUMS_STALL_SECONDS)
+
+
+def _read_pair(pair: TimedBatch[str], unit: int) -> LinkSums | None:
+    read_at, _, values = pair.read()
+    return LinkSums(read_at, values[0] * unit, values[1] * unit) if len(values) == 2 else None
 
 
 def _name_counters(keys: Sequence[CounterKey]) -> str:

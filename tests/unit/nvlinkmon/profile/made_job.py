@@ -68,6 +68,7 @@ class MadeJob:
     interval: float = 0.01
     link_ticks: int = 1
     """Single links are read on every so many ticks. The ticks between have sums."""
+    pcie_counts: bool = False
     refresh: float = 0.0
     offset: float = 0.0037
     """How long after a tick the job starts."""
@@ -91,8 +92,8 @@ class MadeJob:
                     yield at(time, self._pcie(time, span * self.interval), gpu.index)
                 if tick % math.ceil(1 / self.interval) == 0:
                     yield from (at(time, value, gpu.index) for value in self._slow(gpu, time))
-            if self.link_ticks > 1:
-                yield at(time, Sums({gpu.index: self._sums(gpu, time) for gpu in self.gpus}))
+            if any(sums := self._sums(tick, time)):
+                yield at(time, sums)
             if tick % self.link_ticks == 0:
                 yield at(time, Sample({g.index: self._traffic(g, time) for g in self.gpus}, 1e-4))
 
@@ -111,8 +112,15 @@ class MadeJob:
         keys = tuple((link.number, way) for way in (TX, RX) for link in gpu.links)
         return Traffic(START + time, keys, self._link_bytes(gpu, time) * 2, 1)
 
-    def _sums(self, gpu, time):
-        return LinkSums(START + time, *[sum(self._link_bytes(gpu, time))] * 2)
+    def _sums(self, tick, time):
+        links, pcie = {}, {}
+        for gpu in self.gpus:
+            if self.link_ticks > 1:
+                links[gpu.index] = LinkSums(START + time, *[sum(self._link_bytes(gpu, time))] * 2)
+            if self.pcie_counts and tick % 2:
+                counts = (int(flow(time)) % 2**32 for flow in (self.pcie_tx, self.pcie_rx))
+                pcie[gpu.index] = LinkSums(START + time, *counts)
+        return Sums(links, pcie)
 
     def _pcie(self, time, seconds):
         moved = (flow(time) - flow(time - seconds) for flow in (self.pcie_tx, self.pcie_rx))

@@ -93,6 +93,12 @@ def test_short_bursts_on_prompt_counters_stay_apart():
     assert (figures.bursts, figures.resolution_seconds) == (49, approx(0.01))
 
 
+def test_a_lump_of_bytes_is_drawn_no_faster_than_the_links():
+    profile = MadeJob(3, ONE_GPU, bursts((2, 2.001, 45e12))).profile()
+    assert max(profile.timeline.gpus[0].tx) == approx(450e9, rel=1e-3)
+    assert profile.gpus[0].tx_bytes == approx(45e9)
+
+
 def test_phases_nest_and_add_up():
     phases = [("step", 0, 4), ("backward", 1, 2), ("step", 4, 9), ("backward", 6, 8)]
     job = MadeJob(9, ONE_GPU, bursts((1, 2, 100e9), (3, 3.5, 10e9), (6, 8, 100e9)), phases=phases)

@@ -88,6 +88,10 @@ class FakeGpu(FakeCallee):
         traffic = round(self.clock.now() * LINK_RATE * len(self.states))
         return LinkSums(self.clock.now(), traffic, traffic)
 
+    def pcie_counts(self):
+        traffic = round(self.clock.now() * PCIE_RATE) % 2**32
+        return LinkSums(self.clock.now(), traffic, traffic)
+
     def status(self):
         self.call("status")
         # On a real clock, two readings never have the same time.

@@ -34,7 +34,14 @@ def test_links_take_at_most_half_of_the_time(interval, read_seconds):
 def test_a_quick_driver_gives_every_link_on_every_tick(sim):
     start(sim, 0.0001)
     sim.run(1)
-    assert (len(sim.values(Sample)), sim.values(Sums)) == (100, [])
+    assert len(sim.values(Sample)) == 100
+    assert not any(sums.gpus for sums in sim.values(Sums))
+    assert {tuple(sums.pcie) for sums in sim.values(Sums)} == {(0, 2), (1,)}
+
+
+def test_pcie_counters_are_not_read_where_they_would_wrap(sim):
+    sim.start(2, interval=0.05, sums=True)
+    assert (bool(sim.values(Sample)), sim.values(Sums)) == (True, [])
 
 
 def test_a_slow_driver_gives_sums_on_every_tick(sim):

@@ -14,6 +14,7 @@ from nvlinkmon.common.files import check_replaceable
 from nvlinkmon.common.progress import ProgressLines
 from nvlinkmon.common.signals import on_signals
 from nvlinkmon.config import Settings
+from nvlinkmon.daemon.batches import Batches
 from nvlinkmon.daemon.feed import open_feed
 from nvlinkmon.daemon.monitor import Listeners, Monitor
 from nvlinkmon.daemon.reload import Reloader
@@ -97,6 +98,7 @@ class Service:
             self._publish(stack)
             stack.callback(self._notifier.stopping)
             stack.callback(self._monitor.close)
+            stack.callback(self._batches.flush)
             self._feed.run(sink)
 
     def _assemble(self) -> Sink:
@@ -126,13 +128,14 @@ class Service:
             listeners = replace(listeners, reading=recorder.take)
         log_interval = None if settings.once else settings.log_interval
         self._monitor = Monitor(tracker, listeners, log_interval, self._count)
+        self._batches = Batches(self._monitor.take, settings.interval)
 
         def at_the_readers_pace(reading: Reading) -> None:
             while any(writer.busy for writer in self._log.writers):
                 self._control.pause(0.01)
             self._monitor.take(reading)
 
-        return at_the_readers_pace if settings.replay else self._monitor.take
+        return at_the_readers_pace if settings.replay else self._batches.take
 
     def _note_progress(self, line: str) -> None:
         """A replay's progress is never a bar, and stays out from between the lines of rates."""
@@ -203,6 +206,7 @@ class Service:
     def _render(self) -> bytes:
         from nvlinkmon.outputs.metrics import Exposition
 
+        self._batches.flush()
         snapshot = self._monitor.snapshot()
         if self._ended:  # node_exporter must not serve a stopped monitor's figures for ever
             snapshot = replace(snapshot, up=False, gpus=(), driver_open=False)

@@ -32,8 +32,8 @@ from nvlinkmon.sampler import Control
 from nvlinkmon.sources.readings import DriverUp, PcieErrors, Reading, Sample, Sums, Users
 from tests.doubles import Machine
 
-RUNS = 5
-COMMANDS = {"health": ("health", "--replay")}
+RUNS = 3
+COMMANDS = {"health": ("health", "--replay"), "summary": ("summary",)}
 """The recording's name follows these arguments."""
 
 AT_1 = {Sample: 1, LinkStatus: 1, PcieTraffic: 1, PcieErrors: 10, Condition: 10, Users: 10, Gpu: 60}

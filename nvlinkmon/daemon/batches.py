@@ -10,10 +10,12 @@ from nvlinkmon.common.clock import SYSTEM_CLOCK, Clock
 from nvlinkmon.hardware.model import PcieTraffic
 from nvlinkmon.sources.readings import Reading, Sample, Sink
 
-_LONGEST_SECONDS = 0.1
+_LONGEST_SECONDS = 0.25
 """The span of the samples in one batch."""
-_SHARE_OF_INTERVAL = 0.25
-"""A batch runs between two ticks, and must not make the next one late."""
+_FAST_INTERVAL = 0.05
+"""Slower samples cost little, and people watch their lines come."""
+_SHARE_OF_INTERVAL = 0.7
+"""A sample and its batch run between two ticks, and must not make the next one late."""
 
 
 class Batches:
@@ -22,7 +24,7 @@ class Batches:
     def __init__(self, sink: Sink, interval: float, clock: Clock = SYSTEM_CLOCK) -> None:
         self._sink = sink
         self._clock = clock
-        self._most_samples = int(_LONGEST_SECONDS / interval)
+        self._most_samples = int(_LONGEST_SECONDS / interval) if interval < _FAST_INTERVAL else 1
         self._most_seconds = _SHARE_OF_INTERVAL * interval
         self._lock = threading.Lock()
         self._held: list[Reading] = []
@@ -30,16 +32,20 @@ class Batches:
         self._size = 1
 
     def take(self, reading: Reading) -> None:
-        kind = type(reading.value)
+        value = reading.value
         with self._lock:
             self._held.append(reading)
-            self._samples += kind is Sample
-            if self._samples >= self._size:
+            self._samples += type(value) is Sample
+            if type(value) is Sample and self._samples >= self._size:
                 began = self._clock.now()
                 self._hand_on()
-                quick = self._clock.now() - began < self._most_seconds
-                self._size = max(1, min(self._size + (1 if quick else -1), self._most_samples))
-            elif not (self._samples and kind in (Sample, PcieTraffic)):
+                quick = self._clock.now() - began + value.seconds < self._most_seconds
+                self._size = (
+                    min(self._size + 1 + self._size // 2, self._most_samples)
+                    if quick
+                    else max(1, self._size - 1)
+                )
+            elif not (self._samples and type(value) in (Sample, PcieTraffic)):
                 self._hand_on()
 
     def flush(self) -> None:

@@ -10,8 +10,9 @@ from nvlinkmon.outputs.targets import StreamTarget
 
 _BACKLOG_BYTES = 2 * 2**20
 _EVENT_RESERVE_BYTES = 2**18
-_GATHER_SECONDS = 0.04
-_LARGE_BYTES = 2**16
+_FAST_SECONDS = 0.08
+_GATHER_SECONDS = 0.125
+_LARGE_BYTES = 2**17
 _WARNING_SECONDS = 60.0
 _STALLED = "it accepts lines more slowly than the monitor produces them"
 
@@ -30,6 +31,7 @@ class Writer:
         self._on_closed_pipe = on_closed_pipe
         self._queue: SimpleQueue[str | None] = SimpleQueue()
         self._lock = threading.Lock()
+        self._enough = threading.Event()  # ends the gathering of lines
         self._backlog = self._waiting = 0  # characters, and lines
         self._cause = ""
         self._warned_at: float | None = None
@@ -60,6 +62,8 @@ class Writer:
                 self._backlog += len(lines)
                 self._waiting += count
                 self._queue.put(lines)
+        if self._backlog >= _LARGE_BYTES:
+            self._enough.set()
         if not fits:
             self._lose(count, _STALLED)
 
@@ -69,6 +73,7 @@ class Writer:
             return
         self._finished = True
         self._queue.put(None)
+        self._enough.set()
         while self._thread.is_alive() and not give_up():
             self._thread.join(0.1)
         self._thread.join(grace)
@@ -81,6 +86,7 @@ class Writer:
     def _run(self) -> None:
         while True:
             batch = [self._queue.get()]
+            self._enough.clear()
             batch += [self._queue.get() for _ in range(self._queue.qsize())]
             began, lines = time.monotonic(), "".join(filter(None, batch))
             if lines:
@@ -88,8 +94,8 @@ class Writer:
             if None in batch:
                 return
             # At a fast interval, waking for each sample would cost more than taking it.
-            if began - self._wrote_at < 2 * _GATHER_SECONDS and len(lines) < _LARGE_BYTES:
-                time.sleep(_GATHER_SECONDS)
+            if len(batch) > 1 or began - self._wrote_at < _FAST_SECONDS:
+                self._enough.wait(_GATHER_SECONDS)
             self._wrote_at = began
 
     def _append(self, lines: str) -> None:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
-from operator import lt, sub
+from operator import sub
 
 from nvlinkmon.hardware.model import RX, TX, CounterKey, PcieTraffic, Traffic
 from nvlinkmon.tracker.snapshot import Flow, LinkSummary
@@ -73,6 +73,8 @@ class LinkTraffic:
         self._report_from: Traffic | None = None
         self._peak_from: Traffic | None = None
         self._peaks = Peak(), Peak()
+        self._step: tuple[Traffic | None, Traffic | None, list[int]] = None, None, []
+        """The last two samples and their differences, which a report of each sample uses again."""
         self.rewire(LinkSummary())
 
     def rewire(self, wiring: LinkSummary) -> None:
@@ -86,7 +88,9 @@ class LinkTraffic:
         if last is None or self._peak_from is None or last.unit != now.unit:
             self._report_from = self._peak_from = now
             return
-        if last.keys != now.keys or any(map(lt, now.values, last.values)):
+        moved = list(map(sub, now.values, last.values))
+        self._step = last, now, moved
+        if last.keys != now.keys or (moved and min(moved) < 0):
             before = dict(zip(last.keys, last.values, strict=True))
             for key, value in zip(now.keys, now.values, strict=True):
                 if key not in before or value < before[key]:  # a reset restarts a counter
@@ -108,7 +112,7 @@ class LinkTraffic:
         if not since or not self.last:
             return _NO_RATES
         rates = self._rates(since, self.last)
-        if len(rates) < len(self.last.keys) and since.time < self.last.time:
+        if len(rates.known) < len(self.last.keys) and since.time < self.last.time:
             restarted = self._last_restart > since.time
             self.discarded = _RESTARTED if restarted else _JUMPED
         return rates
@@ -142,7 +146,9 @@ class LinkTraffic:
         # for a driver that refreshes its counters less often than we read them.
         limit = 2 * self._fastest * (seconds + 1) / after.unit
         if before.keys == after.keys and self._last_restart <= before.time:
-            moved = list(map(sub, after.values, before.values))
+            start, end, moved = self._step
+            if start is not before or end is not after:
+                moved = list(map(sub, after.values, before.values))
             if max(moved) <= limit:
                 return Rates(after.keys, moved, scale)
         old = dict(zip(before.keys, before.values, strict=True))

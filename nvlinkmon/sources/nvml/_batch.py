@@ -3,6 +3,7 @@
 import ctypes
 import struct
 import time
+from array import array
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
@@ -18,7 +19,7 @@ Query = tuple[int, int]
 # nvmlFieldValue_t as five 64-bit words: field and scope, timestamp, latency, type and
 # return code, value.
 _REQUEST = struct.Struct("=II32x")
-_WORDS, _STATUS, _VALUE = 5, 3, 4
+_STATUSES, _VALUES = slice(3, None, 5), slice(4, None, 5)
 _UNANSWERED = pynvml.NVML_ERROR_UNKNOWN << 32
 _FUNCTION = "nvmlDeviceGetFieldValues"
 _FORMATS = dict(enumerate("IQQqiH", start=1))
@@ -39,16 +40,13 @@ class Batch(Generic[Key]):
         self.keys = tuple(queries)
         self._handle = handle
         self._queries = tuple(queries.values())
-        self._blank = bytearray().join(_REQUEST.pack(*query) for query in queries.values())
-        for offset in range(_STATUS * 8, len(self._blank), _REQUEST.size):
-            struct.pack_into("=Q", self._blank, offset, _UNANSWERED)
-        self._buffer = bytearray(self._blank)
-        words = memoryview(self._buffer).cast("Q")
-        self._statuses, self._values = words[_STATUS::_WORDS], words[_VALUE::_WORDS]
-        self._all_64_bit = [pynvml.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG] * len(self.keys)
+        self._blank = array("Q", b"".join(_REQUEST.pack(*query) for query in queries.values()))
+        self._blank[_STATUSES] = array("Q", [_UNANSWERED]) * len(self.keys)
+        self._buffer = self._blank[:]
+        self._all_64_bit = array("Q", [pynvml.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG]) * len(self.keys)
         self._layout: tuple[list[int], tuple[Key, ...], struct.Struct] | None = None
-        array = (ctypes.c_char * len(self._buffer)).from_buffer(self._buffer)
-        self._arguments = (handle, len(self.keys), array)
+        fields = (ctypes.c_uint64 * len(self._buffer)).from_buffer(self._buffer)
+        self._arguments = (handle, len(self.keys), fields)
         self._function = ask(pynvml._nvmlGetFunctionPointer, _FUNCTION)
         self._code = pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
 
@@ -61,9 +59,9 @@ class Batch(Generic[Key]):
         if self._code:
             log_refused_call(_FUNCTION, [self._handle], self._code)
             raise_if_lost(self._code)
-        statuses = self._statuses.tolist()
-        if statuses == self._all_64_bit:
-            return self.keys, self._values.tolist()
+        if self._buffer[_STATUSES] == self._all_64_bit:
+            return self.keys, self._buffer[_VALUES]  # an array touches less memory than a list
+        statuses = self._buffer[_STATUSES].tolist()
         if self._layout is None or self._layout[0] != statuses:
             self._log_refusals(statuses)
             self._layout = (statuses, *self._lay_out(statuses))
@@ -75,7 +73,7 @@ class Batch(Generic[Key]):
 
     def failed(self, key: Key) -> bool:
         """Whether the last read of a field went wrong, rather than being answered or refused."""
-        code = self._code or self._statuses[self.keys.index(key)] >> 32
+        code = self._code or self._buffer[_STATUSES][self.keys.index(key)] >> 32
         return code not in (pynvml.NVML_SUCCESS, *REFUSED)
 
     def _log_refusals(self, statuses: list[int]) -> None:

@@ -28,7 +28,7 @@ def test_only_a_moment_of_traffic_is_held_back_and_nothing_is_lost(values, inter
         batches.take(reading)
         held = values[len(sink.taken) : count]
         assert LOST not in held
-        assert not held or 0 < held.count(SAMPLE) * interval < 0.1
+        assert not held or 0 < held.count(SAMPLE) * interval < 0.25
     batches.flush()
     assert sink.taken == readings
 
@@ -36,11 +36,11 @@ def test_only_a_moment_of_traffic_is_held_back_and_nothing_is_lost(values, inter
 def sizes(cost):
     sink, handed_on = SlowSink(cost), []
     batches = Batches(sink.taken.append, 0.01, sink)
-    for _ in range(200):
+    for _ in range(600):
         batches.take(Reading(0, 0, None, SAMPLE))
         handed_on.append(len(sink.taken))
-    return {len(list(run)) for _, run in groupby(handed_on[100:])}
+    return {len(list(run)) for _, run in groupby(handed_on[400:])}
 
 
 def test_a_batch_is_as_large_as_fits_between_two_ticks():
-    assert [max(sizes(cost)) for cost in (0.0001, 0.001, 0.005)] == [10, 3, 1]
+    assert [max(sizes(cost)) for cost in (0.0001, 0.002, 0.008)] == [25, 5, 1]

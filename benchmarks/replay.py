@@ -32,7 +32,7 @@ from nvlinkmon.sampler import Control
 from nvlinkmon.sources.readings import DriverUp, PcieErrors, Reading, Sample, Sums, Users
 from tests.doubles import Machine
 
-RUNS = 3
+RUNS = 5
 COMMANDS = {"health": ("health", "--replay"), "summary": ("summary",)}
 """The recording's name follows these arguments."""
 
@@ -91,7 +91,12 @@ class Continuation:
             return Sample(dict(self._traffic), draw(3e-4, 5e-4))
         if kind is Sums:
             moved = int(1e11 * (now - self._first.time))
-            return Sums({index: LinkSums(self._near(now), moved, moved) for index in self._traffic})
+            sums = {index: LinkSums(self._near(now), moved, moved) for index in self._traffic}
+            turn = list(self._traffic)[round((now - self._first.time) / period) % 2 :: 2]
+            wrapped = moved // 100 % 2**32
+            return Sums(
+                sums, {index: LinkSums(self._near(now), wrapped, wrapped) for index in turn}
+            )
         if kind is PcieTraffic:
             return PcieTraffic(self._near(period), draw(0, 1e9), draw(0, 1e9))
         if kind is Thermals:

@@ -22,7 +22,6 @@ from nvlinkmon.hardware.model import (
     Gpu,
     LinkState,
     LinkStatus,
-    LinkSums,
     PcieTraffic,
     Thermals,
 )
@@ -91,12 +90,10 @@ class Continuation:
             return Sample(dict(self._traffic), draw(3e-4, 5e-4))
         if kind is Sums:
             moved = int(1e11 * (now - self._first.time))
-            sums = {index: LinkSums(self._near(now), moved, moved) for index in self._traffic}
+            sums = {index: (self._near(now), moved, moved) for index in self._traffic}
             turn = list(self._traffic)[round((now - self._first.time) / period) % 2 :: 2]
             wrapped = moved // 100 % 2**32
-            return Sums(
-                sums, {index: LinkSums(self._near(now), wrapped, wrapped) for index in turn}
-            )
+            return Sums(sums, {index: (self._near(now), wrapped, wrapped) for index in turn})
         if kind is PcieTraffic:
             return PcieTraffic(self._near(period), draw(0, 1e9), draw(0, 1e9))
         if kind is Thermals:

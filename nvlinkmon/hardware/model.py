@@ -110,13 +110,9 @@ class Traffic(NamedTuple):
     """False for counters that may include protocol overhead."""
 
 
-class LinkSums(NamedTuple):
-    """The bytes that a GPU has sent and received by one path."""
-
-    time: float
-    """Monotonic seconds."""
-    tx: int
-    rx: int
+ByteCounts = tuple[float, int, int]
+"""Monotonic seconds, and the bytes that a GPU had sent and received by one path. It is a plain
+tuple, because a profile takes a thousand a second."""
 
 
 class LinkStatus(NamedTuple):

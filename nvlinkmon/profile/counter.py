@@ -1,13 +1,14 @@
 """Turns a pair of byte counters into curves, although they may restart, jump or come late."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import compress, count, pairwise
-from operator import add, itemgetter, ne
+from operator import add, ne
 
-from nvlinkmon.profile.curve import Curve, Point, steps
+from nvlinkmon.profile.curve import Curve, steps
+from nvlinkmon.profile.series import Series
 
 COUNTER_LAG_SECONDS = 0.17
 """How long after a job's end its last bytes may still show. On an H200, GPM shows bytes up to
@@ -19,19 +20,19 @@ _LONGEST_REFRESH_SECONDS = 1.2
 _ENOUGH_CHANGES = 4
 _CONVINCING_CHANGES = 100
 _OVER_CAPACITY = 1.5
+_QUICK_STRIDE = 16
 
 
 class ByteCounter:
-    """Holds readings until they are taken as curves."""
+    """Holds the readings in `series` until they are taken as curves."""
 
     def __init__(self, *, may_lag: bool) -> None:
+        self.series = Series()
         self.capacity: float | None = None
         self.discarded = False
         """Whether a span was left out, because the counter restarted or jumped in it."""
         self._refresh = _Refresh() if may_lag else None
-        self._points: list[Point] = []
-        self._finished: list[list[Point]] = []
-        self.last_time = -math.inf
+        self._finished: list[Curve] = []
 
     @property
     def refresh_seconds(self) -> float:
@@ -42,71 +43,47 @@ class ByteCounter:
     def lag(self) -> float:
         return COUNTER_LAG_SECONDS if self._refresh and not self._refresh.seen_prompt else 0.0
 
-    def add(self, point: Point) -> None:
-        if point[0] > self.last_time:  # A recording may have repeated lines.
-            self.last_time = point[0]
-            self._points.append(point)
-
-    def extend(self, points: list[Point]) -> None:
-        """The points are in order."""
-        self._points += points[bisect_right(points, self.last_time, key=itemgetter(0)) :]
-        self.last_time = max(self.last_time, points[-1][0])
-
-    def add_span(self, end: float, seconds: float, tx: float, rx: float) -> None:
-        """Add the bytes of a span, for a source that has no running totals."""
-        if end <= self.last_time:
-            return
-        if not self._points or end - seconds - self.last_time > seconds / 2:
-            start = max(end - seconds, self.last_time)
-            self.cut()
-            self._points.append((start, 0.0, 0.0))
-        _, sent, received = self._points[-1]
-        if end > self._points[-1][0]:
-            self.add((end, sent + tx, received + rx))
-
     def cut(self) -> None:
         """Nothing is known from the last reading to the next."""
-        if len(self._points) > 1:
-            self._finished.append(self._points)
-        self._points = []
+        if len((curve := self.series.cut()).times) > 1:
+            self._finished.append(curve)
 
     def take(self, until: float) -> Iterator[Curve]:
         """Yield the curves up to about that time. Each begins where the one before it ends."""
         finished, self._finished = self._finished, []
-        for points in finished:
-            yield from self._curves(points, math.inf)
-        yield from self._curves(self._points, until)
+        for curve in finished:
+            yield from self._rising_parts(self._fresh(curve))
+        held = self.series.curve()
+        used = self._fresh(held).until(until)
+        if len(used.times) > 1:
+            self.series.drop(bisect_left(held.times, used.times[-1]))
+            yield from self._rising_parts(used)
 
-    def _curves(self, points: list[Point], until: float) -> Iterator[Curve]:
-        """Remove the points that are used up."""
-        if len(points) < 2:
-            return
-        kept = self._refresh.telling(points, self.capacity) if self._refresh else points
-        used = kept[: bisect_right(kept, until, key=itemgetter(0))]
-        if len(used) < 2:
-            return
-        del points[: bisect_right(points, used[-1][0], key=itemgetter(0)) - 1]
-        curve, most = Curve.through(used), 2 * (self.capacity or _FASTEST_GPU)
-        if _rises(curve, most):
-            yield curve
-            return
-        # The extra second allows for a driver that refreshes its counters late.
-        bad = [
-            index
-            for index, (seconds, tx, rx) in enumerate(zip(*map(steps, curve), strict=True), 1)
-            if min(tx, rx) < 0 or max(tx, rx) > most * (seconds + 1)
-        ]
+    def _fresh(self, curve: Curve) -> Curve:
+        if self._refresh and len(curve.times) > 1:
+            return self._refresh.without_stale(curve, self.capacity)
+        return curve
+
+    def _rising_parts(self, curve: Curve) -> Iterator[Curve]:
+        # A second's worth more allows for a driver that refreshes its counters late.
+        most = 2 * (self.capacity or _FASTEST_GPU)
+        bad = []
+        if not all(_rises_steadily(counts, most) for counts in curve[1:]):
+            bad = [
+                index
+                for index, (seconds, tx, rx) in enumerate(zip(*map(steps, curve), strict=True), 1)
+                if min(tx, rx) < 0 or max(tx, rx) > most * (seconds + 1)
+            ]
         self.discarded |= bool(bad)
-        for start, end in pairwise([0, *bad, len(used)]):
+        for start, end in pairwise([0, *bad, len(curve.times)]):
             if end - start > 1:
-                yield Curve.through(used[start:end])
+                yield curve.part(start, end)
 
 
-def _rises(curve: Curve, most: float) -> bool:
+def _rises_steadily(counts: Sequence[float], most: float) -> bool:
     """A quick test, which nearly every curve passes."""
-    return all(
-        counts[-1] - counts[0] <= most and tuple(sorted(counts)) == counts for counts in curve[1:]
-    )
+    some = [*counts[::_QUICK_STRIDE], counts[-1]]
+    return sorted(counts) == counts and max(steps(some)) <= most
 
 
 class _Refresh:
@@ -128,25 +105,24 @@ class _Refresh:
     def seen_prompt(self) -> bool:
         return self.stride == 1 and self._gaps[1] >= _ENOUGH_CHANGES
 
-    def telling(self, points: list[Point], capacity: float | None) -> list[Point]:
+    def without_stale(self, curve: Curve, capacity: float | None) -> Curve:
         """Leave out the readings that only repeat a stale count."""
         if self.stride == 1 and self._gaps[1] >= _CONVINCING_CHANGES:
-            return points
-        curve = Curve.through(points)
+            return curve
         totals = list(map(add, curve.tx, curve.rx))
         changes = list(compress(count(1), map(ne, totals[1:], totals)))
         self._learn(curve, changes, capacity)
         if self.stride == 1:
-            return points
+            return curve
         # A refresh can fall between the reads of the two directions, and then shows twice.
         changed = set(changes)
         refreshes = [at for at in changes if at + 1 not in changed or at - 1 in changed]
         kept = [0]
-        for before, after in pairwise([0, *refreshes, len(points) - 1]):
+        for before, after in pairwise([0, *refreshes, len(totals) - 1]):
             kept += range(before + self.stride, after - self.stride + 1)
             kept.append(after)
         kept.pop()  # The last reading may be stale too.
-        return [points[index] for index in kept]
+        return Curve(*([column[index] for index in kept] for column in curve))
 
     def _learn(self, curve: Curve, changes: list[int], capacity: float | None) -> None:
         times = curve.times

@@ -17,15 +17,18 @@ def steps(values: Sequence[float]) -> list[float]:
 
 
 class Curve(NamedTuple):
-    """Two or more readings in order of time. Between two, the rate is taken to be steady."""
+    """Readings in order of time. Between two, the rate is taken to be steady."""
 
     times: Sequence[float]
     tx: Sequence[float]
     rx: Sequence[float]
 
-    @classmethod
-    def through(cls, points: Sequence[Point]) -> "Curve":
-        return cls(*zip(*points, strict=True))
+    def part(self, start: int, end: int) -> "Curve":
+        """Return a copy of the readings with these indices."""
+        return Curve(self.times[start:end], self.tx[start:end], self.rx[start:end])
+
+    def until(self, time: float) -> "Curve":
+        return self.part(0, bisect_right(self.times, time))
 
     def at(self, time: float) -> tuple[float, float]:
         """Return the bytes sent and received by then. Beyond its ends, the curve is flat."""
@@ -51,16 +54,15 @@ class Curve(NamedTuple):
         for start, seconds, tx, rx in zip(self.times, *map(steps, self), strict=False):
             yield start, tx / seconds, rx / seconds
 
-    def limited_to(self, capacity: float | None) -> "Curve":
+    def limited_to(self, capacity: float) -> "Curve":
         """Bytes that showed faster than the links can carry them had moved earlier."""
         times = self.times
-        if not capacity or max(map(max, map(steps, self[1:]))) <= capacity * min(steps(times)):
-            return self
         tx, rx = map(list, self[1:])
         for counts in (tx, rx):
             for index in range(len(times) - 2, 0, -1):
                 least = counts[index + 1] - capacity * (times[index + 1] - times[index])
-                counts[index] = max(counts[index], least)
+                if least > counts[index]:
+                    counts[index] = least
         return Curve(times, tx, rx)
 
     def within(self, start: float, end: float, lag: float) -> "Curve | None":
@@ -97,3 +99,18 @@ class Curve(NamedTuple):
         rate = (counts[far] - counts[near]) / (self.times[far] - self.times[near])
         steady = rate * (self.times[near] - time)
         return counts[near] - steady if abs(counts[near] - count) > _STEADY * abs(steady) else count
+
+
+class Spans(NamedTuple):
+    """The seconds and the bytes from each reading of a curve to the next."""
+
+    seconds: list[float]
+    tx: list[float]
+    rx: list[float]
+
+    @classmethod
+    def of(cls, curve: Curve) -> "Spans":
+        return cls(*map(steps, curve))
+
+    def may_exceed(self, rate: float) -> bool:
+        return max(max(self.tx), max(self.rx)) > rate * min(self.seconds)

@@ -7,7 +7,7 @@ from operator import ge, mul, or_, sub, truediv
 from typing import Any
 
 from nvlinkmon.health.criteria import BUSY_BYTES_PER_SECOND
-from nvlinkmon.profile.curve import Curve, steps
+from nvlinkmon.profile.curve import Curve, Spans
 
 _PEAK_SECONDS = 0.019
 """The least time that a peak lasts. Over 10 ms, the error in a reading's time would add to it."""
@@ -21,9 +21,9 @@ class FlowFigures:
         self._busy_seconds = self._busy_tx = self._busy_rx = 0.0
         self._last_busy = b"\0"
 
-    def add(self, curve: Curve, usual_span: float) -> None:
+    def add(self, curve: Curve, spans: Spans, usual_span: float) -> None:
         """`usual_span` is the time between readings. A job's edges can cut a span shorter."""
-        seconds, tx, rx = map(steps, curve)
+        seconds, tx, rx = spans
         self.seconds += curve.times[-1] - curve.times[0]
         self.tx += curve.tx[-1] - curve.tx[0]
         self.rx += curve.rx[-1] - curve.rx[0]

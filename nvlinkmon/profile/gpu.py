@@ -1,7 +1,7 @@
 """All that a profile adds up of one GPU."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 from operator import lt
 from typing import Any, Generic, TypeVar
@@ -12,6 +12,7 @@ from nvlinkmon.hardware.model import (
     NORMAL_THROTTLING,
     RX,
     TX,
+    ByteCounts,
     CounterKey,
     Gpu,
     Thermals,
@@ -19,7 +20,7 @@ from nvlinkmon.hardware.model import (
 )
 from nvlinkmon.health.observation import bytes_between
 from nvlinkmon.profile.counter import ByteCounter
-from nvlinkmon.profile.curve import Curve, Point
+from nvlinkmon.profile.curve import Curve, Spans
 from nvlinkmon.profile.document import GpuProfile, GpuTimeline, LinkBytes
 from nvlinkmon.profile.flow import FlowFigures
 from nvlinkmon.profile.pcie import PcieCounter
@@ -50,9 +51,13 @@ class Flow(Generic[_Counter]):
         """
         for whole in self.counter.take(until):
             if counted := whole.within(start, end, self.counter.lag):
-                curve = counted.limited_to(self.counter.capacity)
+                curve, spans = counted, Spans.of(counted)
+                capacity = self.counter.capacity
+                if capacity and spans.may_exceed(capacity):
+                    curve = counted.limited_to(capacity)
+                    spans = Spans.of(curve)
                 usual_span = (whole.times[-1] - whole.times[0]) / (len(whole.times) - 1)
-                self.figures.add(curve, max(usual_span, self.counter.refresh_seconds))
+                self.figures.add(curve, spans, max(usual_span, self.counter.refresh_seconds))
                 self.steps.add(curve, start)
                 yield counted, curve
 
@@ -130,7 +135,7 @@ class GpuAccount:
         self.unplaced_readings = 0
         """How often it had processes that could not be told to be the job's or not."""
         self._strangers: set[int] | None = None
-        self._has_sums = False
+        self.has_sums = False
         self._keys: Sequence[CounterKey] = ()
         self._masks: list[list[bool]] = []
         self.describe(gpu)
@@ -143,21 +148,21 @@ class GpuAccount:
             counter = self.nvlink.counter
             counter.capacity = max(capacity or 0, counter.capacity or 0) or None
 
-    def add_sums(self, sums: Point) -> None:
-        if not self._has_sums:
-            self._has_sums = True
-            self.nvlink.counter.cut()
-        self.nvlink.counter.add(sums)
+    def use_sums(self) -> Callable[[ByteCounts], None]:
+        """Return what takes the driver's own sums, in place of those from single links."""
+        self.has_sums = True
+        self.nvlink.counter.cut()
+        return self.nvlink.counter.series.add
 
-    def add_traffic(self, traffic: Traffic, shift: float) -> None:
+    def add_traffic(self, traffic: Traffic) -> None:
         time, keys, values, unit, self.payload = traffic
         if keys != self._keys:
             self._use_counters(keys)
         self.links.add(traffic)
-        if self._masks and not self._has_sums:
+        if self._masks and not self.has_sums:
             tx, rx = self._masks
             sent, received = sum(compress(values, tx)), sum(compress(values, rx))
-            self.nvlink.counter.add((time + shift, sent * unit, received * unit))
+            self.nvlink.counter.series.add((time, sent * unit, received * unit))
 
     def add_users(self, users: Users) -> None:
         self.in_use |= bool(users.pids)
@@ -203,7 +208,7 @@ class GpuAccount:
     def _use_counters(self, keys: Sequence[CounterKey]) -> None:
         """A sum that lacks a link which is up would mislead, so then there is none."""
         self.links.cut()
-        if not self._has_sums:
+        if not self.has_sums:
             self.nvlink.counter.cut()
         whole = keys and all((n, way) in keys for n in up_links(self.gpu) for way in (TX, RX))
         self._masks = [[name == way for _, name in keys] for way in (TX, RX)] if whole else []

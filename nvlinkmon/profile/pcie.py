@@ -13,6 +13,7 @@ from operator import itemgetter, mod
 from nvlinkmon.hardware.model import PcieTraffic
 from nvlinkmon.profile.counter import COUNTER_LAG_SECONDS, ByteCounter
 from nvlinkmon.profile.curve import Curve, Point, steps
+from nvlinkmon.profile.series import Series
 
 _WRAP = 2**32
 _FASTEST_PCIE = 128e9
@@ -30,61 +31,62 @@ class PcieCounter:
         """The most bytes a second that the GPU's slot can carry."""
         self.has_counts = False
         """Whether the byte counters have been seen to move. Until then, GPM gives the curves."""
-        self._counts: list[Point] = []
+        self.series = Series()
+        """The byte counters' readings. GPM's spans go to `add_span`."""
         self._unwrapped = ByteCounter(may_lag=False)
+        self._totals = (0.0, 0.0)
         self._spans: list[tuple[float, PcieTraffic]] = []
         self._gpm = ByteCounter(may_lag=False)
-        self._totals = (0.0, 0.0)
+        self._gpm_totals: Point = (-math.inf, 0.0, 0.0)
 
     @property
     def lag(self) -> float:
         return 0.0 if self.has_counts else COUNTER_LAG_SECONDS
 
-    def add_counts(self, point: Point) -> None:
-        if not self._counts or point[0] > self._counts[-1][0]:
-            self._counts.append(point)
-
     def add_span(self, end: float, span: PcieTraffic) -> None:
-        if self._counts:
-            self._spans.append((end, span))
+        """`end` is on the profile's clock."""
+        last, tx, rx = self._gpm_totals
+        if end <= last:  # A recording may have repeated lines.
+            return
+        self._gpm_totals = (end, tx + span.tx, rx + span.rx)
+        self._spans.append((end, span))
         if not self.has_counts:
-            self._gpm.add_span(end, *span)
+            if end - last > 1.5 * span.seconds:  # The span before it is missing.
+                self._gpm.cut()
+                self._gpm.series.add((end - span.seconds, tx, rx))
+            self._gpm.series.add(self._gpm_totals)
 
     def cut(self) -> None:
         self._unwrap(math.inf)
-        self._counts = []
+        self.series.cut()
         self._unwrapped.cut()
-        self._gpm.cut()
 
     def take(self, until: float) -> Iterator[Curve]:
         self._unwrap(until + _AHEAD_SECONDS)
         del self._spans[: bisect_right(self._spans, until, key=itemgetter(0))]
         if self.has_counts:
             return self._unwrapped.take(until)
-        del self._counts[: max(0, bisect_right(self._counts, until, key=itemgetter(0)) - 1)]
+        self.series.drop(max(0, bisect_right(self.series.curve().times, until) - 1))
         return self._gpm.take(until)
 
     def _unwrap(self, until: float) -> None:
-        counts = self._counts
-        self.has_counts |= bool(counts) and counts[0][1:] != counts[-1][1:]
-        used = counts[: bisect_right(counts, until, key=itemgetter(0))]
-        if not self.has_counts or len(used) < 2:
+        held = self.series.curve()
+        self.has_counts |= any(counts[0] != counts[-1] for counts in held[1:] if counts)
+        times, *columns = held.until(until)
+        if not self.has_counts or len(times) < 2:
             return
-        del counts[: len(used) - 1]
-        times, *columns = Curve.through(used)
+        self.series.drop(len(times) - 1)
         moved = [list(map(mod, steps(column), repeat(_WRAP))) for column in columns]
-        unknown = []
+        unknown, longest = [], _WRAP / self.fastest
         for index, seconds in enumerate(steps(times)):
-            late = seconds * self.fastest >= _WRAP
-            if late and not self._add_wraps(moved, index, times[index], seconds):
+            if seconds >= longest and not self._add_wraps(moved, index, times[index], seconds):
                 unknown.append(index + 1)
         tx, rx = (list(accumulate(moved[way], initial=self._totals[way])) for way in (0, 1))
         self._totals = tx[-1], rx[-1]
-        points = list(zip(times, tx, rx, strict=True))
-        for start, end in pairwise([0, *unknown, len(points)]):
+        for start, end in pairwise([0, *unknown, len(times)]):
             if start:
                 self._unwrapped.cut()
-            self._unwrapped.extend(points[start:end])
+            self._unwrapped.series.extend(Curve(times, tx, rx).part(start, end))
 
     def _add_wraps(
         self, moved: list[list[float]], index: int, start: float, seconds: float

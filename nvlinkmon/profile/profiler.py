@@ -1,13 +1,13 @@
 """Adds up readings as they come, in memory that does not grow. It touches no driver or clock."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from nvlinkmon import __version__
 from nvlinkmon.common.text import timestamp
-from nvlinkmon.hardware.model import Condition, Gpu, PcieTraffic, Thermals
+from nvlinkmon.hardware.model import ByteCounts, Condition, Gpu, PcieTraffic, Thermals
 from nvlinkmon.health.thresholds import pcie_line_rate
 from nvlinkmon.health.verdict import Finding
 from nvlinkmon.profile.curve import Curve
@@ -30,8 +30,9 @@ from nvlinkmon.sources.readings import (
     Users,
 )
 
-_BATCH_SECONDS = 5.0
-_BATCH_SAMPLES = 40
+_BATCH_SECONDS = 10.0
+_BATCH_SAMPLES = 100
+"""Figures are worked out for this long and this many samples at once, which is far quicker."""
 _HELD_SECONDS = 1.5
 """Readings wait this long, because the marks of the job and its phases come by a slower way."""
 
@@ -56,6 +57,9 @@ class Profiler:
         self._tracks = tracks
         self._accounts: dict[object, GpuAccount] = {}
         self._by_index: dict[int, GpuAccount] = {}
+        self._add_sums: dict[int, Callable[[ByteCounts], None]] = {}
+        self._add_pcie: dict[int, Callable[[ByteCounts], None]] = {}
+        """By GPU. These two take most of the readings, so they are looked up only once."""
         self._phases = Phases()
         self._opening: Reading | None = None
         self._driver: str | None = None
@@ -80,7 +84,8 @@ class Profiler:
     def finish(self, findings: Sequence[Finding], doubts: Sequence[str]) -> ProfileDocument:
         """`findings` are those of the health rules, and `doubts` say what the readings lack."""
         accounts = sorted(self._accounts.values(), key=lambda account: account.gpu.index)
-        last = max([self._now, *(account.nvlink.counter.last_time for account in accounts)])
+        held = (account.nvlink.counter.series.curve().times for account in accounts)
+        last = max([self._now, *(times[-1] for times in held if times)])
         end = self._end if self._end < math.inf else last
         if self._job and self._end == math.inf:
             doubts = [*doubts, "The recording ends before the job did."]
@@ -115,20 +120,22 @@ class Profiler:
         )
 
     def _take_sums(self, sums: Sums) -> None:
-        accounts, shift = self._by_index, self._shift
-        for index, (time, tx, rx) in sums.gpus.items():
-            if index in accounts:
-                accounts[index].add_sums((time + shift, tx, rx))
-        for index, (time, tx, rx) in sums.pcie.items():
-            if index in accounts:
-                accounts[index].pcie.counter.add_counts((time + shift, tx, rx))
+        add_sums, add_pcie = self._add_sums, self._add_pcie
+        for index, counts in sums.gpus.items():
+            if index not in add_sums and (account := self._by_index.get(index)):
+                add_sums[index] = account.use_sums()
+            if index in add_sums:
+                add_sums[index](counts)
+        for index, counts in sums.pcie.items():
+            if index in add_pcie:
+                add_pcie[index](counts)
 
     def _take_sample(self, time: float, sample: Sample) -> None:
         if not self._opening:
             return
         for index, traffic in sample.traffic.items():
             if account := self._by_index.get(index):
-                account.add_traffic(traffic, self._shift)
+                account.add_traffic(traffic)
         if time > self._now:
             self._now = time
         if self._start == math.inf:
@@ -178,13 +185,16 @@ class Profiler:
         self._shift = max(reading.wall - self._origin, self._now) - reading.time
         self._opening, self._driver = reading, driver.version
         self._batch_seconds = max(_BATCH_SECONDS, _BATCH_SAMPLES * driver.interval)
-        self._by_index = {}
+        self._by_index, self._add_sums, self._add_pcie = {}, {}, {}
         for account in self._accounts.values():
             account.cut()
+            account.has_sums = False
         for gpu in driver.gpus:
             account = self._accounts.setdefault(gpu.uuid or gpu.index, GpuAccount(gpu))
             account.describe(gpu)
+            account.nvlink.counter.series.shift = account.pcie.counter.series.shift = self._shift
             self._by_index[gpu.index] = account
+            self._add_pcie[gpu.index] = account.pcie.counter.series.add
 
     def _advance(self, until: float) -> None:
         for account in self._accounts.values():

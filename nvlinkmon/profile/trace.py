@@ -17,7 +17,7 @@ from nvlinkmon.profile.phases import Pass
 from nvlinkmon.profile.torch_trace import OUR_PID, TorchTrace
 
 MOST_EVENTS = 3_000_000
-"""That is a file of about 300 MB, which Perfetto still opens in a browser."""
+"""That is a file of about 300 MB. A browser has to hold all of it."""
 _MARGIN_SECONDS = 1.0
 
 

@@ -16,7 +16,6 @@ from nvlinkmon.hardware.model import (
     Gpu,
     LinkState,
     LinkStatus,
-    LinkSums,
     PcieTraffic,
     Thermals,
     Traffic,
@@ -179,12 +178,7 @@ def decode_value(kind: str, stored: object, place: str) -> Any:
             )
         value = Sample(traffic, value.seconds, value.missed)
     elif isinstance(value, StoredSums):
-        value = Sums(
-            *(
-                {gpu: LinkSums(*sums) for gpu, sums in by_gpu.items()}
-                for by_gpu in (value.gpus, value.pcie)
-            )
-        )
+        value = Sums(value.gpus, value.pcie)
     elif isinstance(value, StoredThermals):
         value = Thermals(**vars(value))
     elif isinstance(value, StoredStatus):

@@ -18,7 +18,6 @@ from nvlinkmon.common.errors import UsageError
 from nvlinkmon.hardware.model import (
     CounterKey,
     LinkStatus,
-    LinkSums,
     PcieTraffic,
     Thermals,
     Traffic,
@@ -102,9 +101,6 @@ def _keys(direction: str, *links: str) -> tuple[CounterKey, ...]:
 
 def _sums(text: bytes) -> Sums:
     stored = _parse_sums(text)
-    for by_gpu in (stored.gpus, stored.pcie):
-        for index, sums in by_gpu.items():
-            by_gpu[index] = _new(LinkSums, sums)
     return _new(Sums, (stored.gpus, stored.pcie))
 
 

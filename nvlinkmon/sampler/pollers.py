@@ -7,7 +7,7 @@ from functools import partial
 
 from nvlinkmon.common.clock import Clock
 from nvlinkmon.hardware.expected import up_links
-from nvlinkmon.hardware.model import Gpu, LinkState, LinkSums
+from nvlinkmon.hardware.model import ByteCounts, Gpu, LinkState
 from nvlinkmon.sampler.plan import SamplingPlan
 from nvlinkmon.sources import GpuForbiddenError, GpuLostError, GpuReader, Source
 from nvlinkmon.sources.cgroups import users_of
@@ -72,7 +72,7 @@ class GpuPoller:
                 return self._clock.now() - start
         return None
 
-    def read_beside(self, read: Callable[[GpuReader], LinkSums | None]) -> LinkSums | None:
+    def read_beside(self, read: Callable[[GpuReader], ByteCounts | None]) -> ByteCounts | None:
         """Read from a second thread, while the sampler thread may be in another call."""
         if not self.live or not self._sums_lock.acquire(blocking=False):
             return None

@@ -12,7 +12,7 @@ from itertools import cycle
 from operator import methodcaller
 
 from nvlinkmon.common.clock import Clock
-from nvlinkmon.hardware.model import LinkSums
+from nvlinkmon.hardware.model import ByteCounts
 from nvlinkmon.sampler.pollers import GpuPoller
 from nvlinkmon.sampler.schedule import Ticks
 from nvlinkmon.sampler.timetable import PCIE_SECONDS
@@ -59,6 +59,6 @@ class SumsThread:
                 sink(Reading(now, wall, None, sums))
 
 
-def _read(pollers: Sequence[GpuPoller], method: str) -> dict[int, LinkSums]:
+def _read(pollers: Sequence[GpuPoller], method: str) -> dict[int, ByteCounts]:
     read = methodcaller(method)
     return {poller.index: counts for poller in pollers if (counts := poller.read_beside(read))}

@@ -5,10 +5,10 @@ from typing import Protocol
 
 from nvlinkmon.common.errors import UnavailableError
 from nvlinkmon.hardware.model import (
+    ByteCounts,
     Condition,
     Gpu,
     LinkStatus,
-    LinkSums,
     PartNumbers,
     PcieTraffic,
     Thermals,
@@ -36,10 +36,10 @@ class GpuReader(Protocol):
 
     def traffic(self) -> Traffic: ...
 
-    def link_sums(self) -> LinkSums | None:
+    def link_sums(self) -> ByteCounts | None:
         """The sums over all links, if the driver has them. A second thread may call this."""
 
-    def pcie_counts(self) -> LinkSums | None:
+    def pcie_counts(self) -> ByteCounts | None:
         """PCIe's byte counters, if the driver has them. That second thread may call this too."""
 
     def status(self) -> LinkStatus: ...

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nvlinkmon.hardware.model import (
+    ByteCounts,
     Condition,
     Gpu,
     LinkStatus,
-    LinkSums,
     PcieTraffic,
     Thermals,
     Traffic,
@@ -68,9 +68,9 @@ class Sample(NamedTuple):
 class Sums(NamedTuple):
     """What a profile reads on each tick, by GPU."""
 
-    gpus: Mapping[int, LinkSums]
+    gpus: Mapping[int, ByteCounts]
     """The sums over all links. They are read only where single links take too long."""
-    pcie: Mapping[int, LinkSums] = {}
+    pcie: Mapping[int, ByteCounts] = {}
     """PCIe's byte counters, which wrap at 32 bits."""
 
 

@@ -12,11 +12,11 @@ from nvlinkmon.common.clock import uptime
 from nvlinkmon.common.log import debug
 from nvlinkmon.common.text import ranges
 from nvlinkmon.hardware.model import (
+    ByteCounts,
     Condition,
     CounterKey,
     Gpu,
     LinkStatus,
-    LinkSums,
     PartNumbers,
     PcieLink,
     PcieTraffic,
@@ -118,10 +118,10 @@ class NvmlDevice:
         _, unit, payload = self._traffic_fields
         return Traffic(*self._traffic.read(), unit, payload)
 
-    def link_sums(self) -> LinkSums | None:
+    def link_sums(self) -> ByteCounts | None:
         return _read_pair(self._link_sums, _fields.TRAFFIC[0].unit)
 
-    def pcie_counts(self) -> LinkSums | None:
+    def pcie_counts(self) -> ByteCounts | None:
         return _read_pair(self._pcie_counts, 1)
 
     def raw_traffic(self) -> Traffic:
@@ -272,9 +272,9 @@ def _pair(handle: object, ids: Mapping[str, int], scope: int) -> TimedBatch[str]
     return TimedBatch(Batch(handle, queries), _SUMS_STALL_SECONDS)
 
 
-def _read_pair(pair: TimedBatch[str], unit: int) -> LinkSums | None:
+def _read_pair(pair: TimedBatch[str], unit: int) -> ByteCounts | None:
     read_at, _, values = pair.read()
-    return LinkSums(read_at, values[0] * unit, values[1] * unit) if len(values) == 2 else None
+    return (read_at, values[0] * unit, values[1] * unit) if len(values) == 2 else None
 
 
 def _name_counters(keys: Sequence[CounterKey]) -> str:

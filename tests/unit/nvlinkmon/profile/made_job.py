@@ -8,7 +8,6 @@ from nvlinkmon.hardware.model import (
     TX,
     LinkState,
     LinkStatus,
-    LinkSums,
     PcieTraffic,
     Thermals,
     Traffic,
@@ -116,10 +115,10 @@ class MadeJob:
         links, pcie = {}, {}
         for gpu in self.gpus:
             if self.link_ticks > 1:
-                links[gpu.index] = LinkSums(START + time, *[sum(self._link_bytes(gpu, time))] * 2)
+                links[gpu.index] = (START + time, *[sum(self._link_bytes(gpu, time))] * 2)
             if self.pcie_counts and tick % 2:
                 counts = (int(flow(time)) % 2**32 for flow in (self.pcie_tx, self.pcie_rx))
-                pcie[gpu.index] = LinkSums(START + time, *counts)
+                pcie[gpu.index] = (START + time, *counts)
         return Sums(links, pcie)
 
     def _pcie(self, time, seconds):

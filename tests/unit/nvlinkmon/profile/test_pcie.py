@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nvlinkmon.hardware.model import LinkSums, PcieTraffic
+from nvlinkmon.hardware.model import PcieTraffic
 from nvlinkmon.sources.readings import Sums
 from tests.unit.made_machines import switched
 from tests.unit.nvlinkmon.profile.made_job import START, MadeJob, bursts, steady
@@ -52,7 +52,7 @@ def test_counters_that_never_move_are_not_believed(gpm, total):
     def stuck(readings):
         for reading in stalled(0, 0, gpm=gpm)(readings):
             if isinstance(reading.value, Sums):
-                reading.value.pcie[0] = LinkSums(reading.time, 0, 0)
+                reading.value.pcie[0] = (reading.time, 0, 0)
             yield reading
 
     assert job(20, steady(1e9)).profile(stuck).gpus[0].pcie_tx_bytes == total

@@ -13,7 +13,6 @@ from nvlinkmon.hardware.model import (
     Gpu,
     LinkState,
     LinkStatus,
-    LinkSums,
     PcieTraffic,
     Thermals,
     Traffic,
@@ -25,7 +24,7 @@ from nvlinkmon.sources.readings import JobEnd, PcieErrors, Reading, Sample, Sums
 KEYS = ((0, "tx"), (1, "tx"), (0, "rx"), (11, "rx"))
 VALUES = [
     Sample({0: Traffic(1.5, KEYS, [0, 7, 2**64 - 1, 9], 1024), 3: Traffic(2.0, (), [], 1)}, 0.1, 2),
-    Sums({0: LinkSums(1.25, 2**70, 0), 7: LinkSums(1.5, 3, 4)}, {7: LinkSums(2.0, 5, 6)}),
+    Sums({0: (1.25, 2**70, 0), 7: (1.5, 3, 4)}, {7: (2.0, 5, 6)}),
     LinkStatus(1.5, {0: LinkState.ACTIVE, 1: LinkState.SLEEP}, {(0, "crc"): 4, (1, "crc"): 0}),
     PcieTraffic(0.125, 1e17, 0.0),
     Thermals(61, 350.5, None, ("power_cap",)),

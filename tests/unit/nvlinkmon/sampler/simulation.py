@@ -11,7 +11,6 @@ from nvlinkmon.hardware.model import (
     Condition,
     LinkState,
     LinkStatus,
-    LinkSums,
     PcieTraffic,
     Traffic,
 )
@@ -86,11 +85,11 @@ class FakeGpu(FakeCallee):
         self.sums.hang, self.sums.error = self.hang, self.error
         self.sums.call("link_sums")
         traffic = round(self.clock.now() * LINK_RATE * len(self.states))
-        return LinkSums(self.clock.now(), traffic, traffic)
+        return (self.clock.now(), traffic, traffic)
 
     def pcie_counts(self):
         traffic = round(self.clock.now() * PCIE_RATE) % 2**32
-        return LinkSums(self.clock.now(), traffic, traffic)
+        return (self.clock.now(), traffic, traffic)
 
     def status(self):
         self.call("status")

@@ -15,7 +15,6 @@ from nvlinkmon.hardware.model import (
     TX,
     LinkState,
     LinkStatus,
-    LinkSums,
     PcieTraffic,
     Thermals,
     Traffic,
@@ -184,7 +183,7 @@ def test_no_gauge_outlives_its_gpu_or_driver(end):
 def test_the_readings_of_a_profile_change_nothing():
     rig = Rig(switched(1)).run(2, 1e9)
     before = rig.screen()
-    for value in (JobStart(("python",), "node", {}), Sums({0: LinkSums(2, 9, 9)}), JobEnd(0)):
+    for value in (JobStart(("python",), "node", {}), Sums({0: (2, 9, 9)}), JobEnd(0)):
         rig.take(value)
     assert rig.screen() == before
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nvlinkmon.api import Profile
 from nvlinkmon.sources.readings import Sums
-from nvlinkmon.tools.summary import Summary
+from nvlinkmon.tools.summary import Summarizer
 from tests.doubles import Machine
 from tests.e2e.profiled import ProfiledJob, flow, sending
 from tests.unit.made_machines import switched
@@ -88,7 +88,7 @@ def day():
     print("Resident memory over a day of readings at 100 Hz, from two GPUs")
     traffic, pcie = waves(0.7, 0.2, 300e9), waves(0.7, 0.1, 20e9)
     job = MadeJob(86400, switched(2), traffic, pcie, pcie, link_ticks=12, pcie_counts=True)
-    summary, hours = Summary("nvml", None), [1, 6, 12, 24]
+    summary, hours = Summarizer("nvml", None), [1, 6, 12, 24]
     for reading in job.readings():
         summary.take(reading)
         if hours and type(reading.value) is Sums and reading.time - START >= 3600 * hours[0]:

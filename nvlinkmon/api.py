@@ -1,9 +1,9 @@
 """Profiles a block of Python, as docs/reference/profile.md describes. No other module is public."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ __all__ = [
     "UsageError",
 ]
 
-_Path = str | PathLike[str]
+_Path = str | os.PathLike[str]
 
 
 class Summary(ProfileDocument):
@@ -107,6 +107,8 @@ class Profile:
         self._problems: list[str] = []
         self._session: Session | None = None
         self._running = False
+        self._owner = 0
+        """The process that started it. A forked child that leaves the block must not end it."""
 
     def __enter__(self) -> "Profile":
         self.start()
@@ -122,15 +124,15 @@ class Profile:
         self._session = session = Session(self._request, self._problems.append)
         try:
             session.open(job_exists=True)
-        except KeyboardInterrupt:
+        except BaseException:  # Ctrl-C, or an exception of one of the job's signal handlers
             session.close()
             raise
         session.begin(())
-        self._running = True
+        self._running, self._owner = True, os.getpid()
 
     def stop(self) -> None:
         """End the profile, and wait for its last readings and its files."""
-        if self._session and self._running:
+        if self._session and self._running and self._owner == os.getpid():
             self._running = False
             try:
                 self._session.end(None)

@@ -15,7 +15,7 @@ from nvlinkmon.common.groups import grouped
 from nvlinkmon.common.text import UNKNOWN, abbreviate, share
 from nvlinkmon.health.steps import advice_lines
 from nvlinkmon.profile.document import GpuProfile, ProfileDocument
-from nvlinkmon.profile.tables import heading, phase_rows, traffic_rows
+from nvlinkmon.profile.tables import heading, phase_table, traffic_table
 
 _MADE_UP = "These figures are made up by --demo, and say nothing about any hardware."
 _FACTS = ("host", "time", "exit_status", "source", "version", "driver", "tester", "note")
@@ -73,11 +73,11 @@ def _hints(prefix: str, profile: ProfileDocument) -> Iterator[Block]:
 
 def _traffic(prefix: str, profile: ProfileDocument) -> Iterator[Table]:
     title = f"{prefix}Each GPU; rates are sent/received"
-    return _table(title, traffic_rows(profile), first_number=2)
+    return _table(title, traffic_table(profile), first_number=2)
 
 
 def _phases(prefix: str, profile: ProfileDocument) -> Iterator[Table]:
-    return _table(f"{prefix}All GPUs together", phase_rows(profile), first_number=1)
+    return _table(f"{prefix}All GPUs together", phase_table(profile), first_number=1)
 
 
 def _table(title: str, texts: list[list[str]], first_number: int) -> Iterator[Table]:

@@ -43,7 +43,7 @@ def check_replaceable(path: Path) -> None:
     with writing(path):
         if path.is_file() or path.is_dir():
             path.open("ab").close()
-        if not _is_stream(path):
+        if not is_stream(path):
             with draft_of(path) as (draft, _):
                 draft.touch()
 
@@ -52,7 +52,7 @@ def replace_file(path: Path, content: str | bytes | Iterator[bytes]) -> None:
     data = content.encode() if isinstance(content, str) else content
     chunks = [data] if isinstance(data, bytes) else data
     with writing(path):
-        if _is_stream(path):
+        if is_stream(path):
             with path.open("ab") as stream:
                 stream.writelines(chunks)
             return
@@ -76,7 +76,7 @@ def write_stdout(text: str) -> None:
         stdout.write(text.encode())
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """A stream, such as /dev/null, /dev/stdout or a pipe, is written to and never replaced."""
     return path.exists() and (not path.is_file() or str(path.parent) in ("/dev", "/dev/fd"))
 

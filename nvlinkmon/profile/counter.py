@@ -19,6 +19,9 @@ _LIKELY_REFRESH_SECONDS = 0.15
 _LONGEST_REFRESH_SECONDS = 1.2
 _ENOUGH_CHANGES = 4
 _CONVINCING_CHANGES = 100
+_ENOUGH_REPEATS = 2
+_JITTER_READINGS = 3
+"""Refreshes that are this few readings apart can fall into two in a row, if a reading is late."""
 _OVER_CAPACITY = 1.5
 _QUICK_STRIDE = 16
 
@@ -99,6 +102,10 @@ class _Refresh:
         """The same as a time, or 0 for a counter that is prompt."""
         self._gaps: Counter[int] = Counter()
         self._impossible = False
+        """Whether one change was more than the links can carry between two readings."""
+        self._repeats = 0
+        """How often one direction changed in two readings in a row. A late counter never does,
+        but a brief burst does when a reading falls into it."""
         self._counted_until = -math.inf
 
     @property
@@ -106,7 +113,11 @@ class _Refresh:
         return self.stride == 1 and self._gaps[1] >= _ENOUGH_CHANGES
 
     def without_stale(self, curve: Curve, capacity: float | None) -> Curve:
-        """Leave out the readings that only repeat a stale count."""
+        """Leave out the readings that only repeat a stale count.
+
+        With a stride of 3, `0 0 0 9 9 9 18 18 18` becomes `0 9 18`. In a longer pause, the readings
+        that lie a stride or more from any change are kept, because they show true idleness.
+        """
         if self.stride == 1 and self._gaps[1] >= _CONVINCING_CHANGES:
             return curve
         totals = list(map(add, curve.tx, curve.rx))
@@ -133,11 +144,16 @@ class _Refresh:
                 self._gaps[after - before] += 1
                 moved = max(counts[after] - counts[after - 1] for counts in curve[1:])
                 most = (capacity or _FASTEST_GPU) * (times[after] - times[after - 1])
+                self._repeats += after - before == 1 and any(
+                    counts[before - 1] != counts[before] != counts[after] for counts in curve[1:]
+                )
                 self._impossible |= after - before > 1 and moved > _OVER_CAPACITY * most
         self._counted_until = times[-1]
         if self._gaps:
             [(usual, _)] = self._gaps.most_common(1)
             likely = usual * interval <= _LIKELY_REFRESH_SECONDS
+            if usual > _JITTER_READINGS and self._repeats >= _ENOUGH_REPEATS:
+                likely = False
             late = self._impossible or (likely and self._gaps.total() >= _ENOUGH_CHANGES)
             self.stride = usual if late else 1
             self.seconds = self.stride * interval if self.stride > 1 else 0.0

@@ -93,7 +93,11 @@ class Curve(NamedTuple):
     def _edge(
         self, counts: Sequence[float], count: float, time: float, *, near: int, far: int
     ) -> float:
-        """Correct `count`, the interpolated one at an edge, by two readings outside that edge."""
+        """Correct `count`, which was interpolated at `time`, an edge of the job.
+
+        `near` and `far` are two readings outside the job. If the counter stands still between
+        them, all bytes up to `near` are the job's. If it runs on as before, `count` is right.
+        """
         if near == far or near == len(counts):
             return count
         rate = (counts[far] - counts[near]) / (self.times[far] - self.times[near])

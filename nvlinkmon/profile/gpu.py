@@ -131,7 +131,7 @@ class GpuAccount:
         self.always_up = up_links(gpu)
         self.payload = True
         self.in_use = False
-        """Whether any process was seen on it."""
+        """Whether it had a process that may be the job's."""
         self.unplaced_readings = 0
         """How often it had processes that could not be told to be the job's or not."""
         self._strangers: set[int] | None = None
@@ -165,7 +165,7 @@ class GpuAccount:
             self.nvlink.counter.series.add((time, sent * unit, received * unit))
 
     def add_users(self, users: Users) -> None:
-        self.in_use |= bool(users.pids)
+        self.in_use |= bool(set(users.pids or ()).difference(users.strangers or ()))
         if users.strangers is None:
             self.unplaced_readings += bool(users.pids)
         elif len(self._strangers or ()) < _MOST_PROCESSES:

@@ -62,14 +62,17 @@ def bypassing(gpus: Gpus) -> Gpus:
     ]
 
 
-def only_received(gpus: Gpus) -> bool:
+def may_be_between_gpus(idle: Gpus, watched: Gpus) -> bool:
     """Data that one GPU receives from another was also sent. Input from the host was not."""
-    sent = sum(gpu.pcie_tx_bytes or 0 for _, gpu in gpus)
-    return sent < LEAST_SENT_IN_FALLBACK * sum(gpu.pcie_rx_bytes or 0 for _, gpu in gpus)
+    sent = sum(gpu.pcie_tx_bytes or 0 for _, gpu in idle)
+    received = sum(gpu.pcie_rx_bytes or 0 for _, gpu in idle)
+    if len(idle) == 1:  # Its peer can only be a GPU that is not watched, such as another rank's.
+        return len(watched) == 1 and min(sent, received) > max(sent, received) / 2
+    return sent >= LEAST_SENT_IN_FALLBACK * received
 
 
 def _fallback(gpus: Gpus, nccl: Mapping[str, str]) -> Iterator[Finding]:
-    if not (idle := bypassing(gpus)) or only_received(idle):
+    if not (idle := bypassing(gpus)) or not may_be_between_gpus(idle, gpus):
         return
     nvlink, pcie = (sum(add(gpu) for _, gpu in idle) for add in (_nvlink_bytes, _pcie_bytes))
     message = (

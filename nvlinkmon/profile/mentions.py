@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nvlinkmon.common.text import abbreviate, name_gpus
+from nvlinkmon.profile.counter import COUNTER_LAG_SECONDS
 from nvlinkmon.profile.document import GpuProfile, ProfileDocument
 from nvlinkmon.profile.gpu import Flow, GpuAccount
-from nvlinkmon.profile.hints import Gpus, bypassing, only_received
+from nvlinkmon.profile.hints import Gpus, bypassing, may_be_between_gpus
 
 _WHOLE = 0.97
 """Readings that cover this share of the time count as covering all of it."""
@@ -24,6 +25,12 @@ _CASES: dict[str, Callable[[GpuAccount, GpuProfile], object]] = {
     "a counter restarted or jumped, as after a reset. Those bytes are left out.": (
         lambda account, _: account.nvlink.counter.discarded
     ),
+    "PCIe was read late in heavy traffic. The bytes of those spans are estimates, to 4 GB.": (
+        lambda account, _: account.pcie.counter.estimated
+    ),
+    "the NVLink counters are so late that the job's last bytes may be missing.": (
+        lambda account, _: account.nvlink.counter.refresh_seconds > COUNTER_LAG_SECONDS
+    ),
     "the NVLink counters changed less often than they were read, which lowers the resolution.": (
         lambda account, _: account.nvlink.counter.refresh_seconds
     ),
@@ -33,10 +40,10 @@ _CASES: dict[str, Callable[[GpuAccount, GpuProfile], object]] = {
 def mentions(profile: ProfileDocument, gpus: Gpus, *, is_job: bool) -> Iterator[str]:
     if is_job:
         yield from _sharing(gpus)
-    if (idle := bypassing(gpus)) and only_received(idle):
+    if (idle := bypassing(gpus)) and not may_be_between_gpus(idle, gpus):
         yield (
-            f"{name_gpus([gpu.index for _, gpu in idle])}: NVLink was idle, and PCIe mostly "
-            "received. That looks like input from the host, and not like a fallback."
+            f"{name_gpus([gpu.index for _, gpu in idle])}: NVLink was idle while PCIe was "
+            "busy. That looks like data from or for the host, and not like a fallback."
         )
     for text, applies in _CASES.items():
         if indices := [gpu.index for account, gpu in gpus if applies(account, gpu)]:

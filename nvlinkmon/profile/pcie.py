@@ -5,8 +5,8 @@ but it is coarse and late. So GPM only stands in where the counters are missing 
 """
 
 import math
-from bisect import bisect_right
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise, repeat
 from operator import itemgetter, mod
 
@@ -24,13 +24,15 @@ _AHEAD_SECONDS = 0.7
 class PcieCounter:
     refresh_seconds = 0.0
     capacity = None
-    """It is unknown on purpose: the bytes include overhead, so no nominal rate limits them."""
+    """PCIe's figures are never capped. `fastest` only says when the counters may have wrapped."""
 
     def __init__(self) -> None:
         self.fastest = _FASTEST_PCIE
         """The most bytes a second that the GPU's slot can carry."""
         self.has_counts = False
         """Whether the byte counters have been seen to move. Until then, GPM gives the curves."""
+        self.estimated = False
+        """Whether GPM had to tell the wraps of a late span in heavy traffic."""
         self.series = Series()
         """The byte counters' readings. GPM's spans go to `add_span`."""
         self._unwrapped = ByteCounter(may_lag=False)
@@ -77,10 +79,11 @@ class PcieCounter:
             return
         self.series.drop(len(times) - 1)
         moved = [list(map(mod, steps(column), repeat(_WRAP))) for column in columns]
-        unknown, longest = [], _WRAP / self.fastest
-        for index, seconds in enumerate(steps(times)):
-            if seconds >= longest and not self._add_wraps(moved, index, times[index], seconds):
-                unknown.append(index + 1)
+        unknown = [
+            index + 1
+            for index, seconds in enumerate(steps(times))
+            if self._is_late(seconds) and not self._add_wraps(moved, times, index)
+        ]
         tx, rx = (list(accumulate(moved[way], initial=self._totals[way])) for way in (0, 1))
         self._totals = tx[-1], rx[-1]
         for start, end in pairwise([0, *unknown, len(times)]):
@@ -88,17 +91,30 @@ class PcieCounter:
                 self._unwrapped.cut()
             self._unwrapped.series.extend(Curve(times, tx, rx).part(start, end))
 
-    def _add_wraps(
-        self, moved: list[list[float]], index: int, start: float, seconds: float
-    ) -> bool:
-        """Add the whole wraps that bring a late span nearest to GPM's rate, if that is known."""
-        end = start + seconds + COUNTER_LAG_SECONDS
-        spans = [span for at, span in self._spans if at > start and at - span.seconds < end]
+    def _add_wraps(self, moved: list[list[float]], times: Sequence[float], late: int) -> bool:
+        """Add to a late span the whole wraps that GPM saw around it, and the counters did not.
+
+        Return False if GPM has no figure for that time.
+        """
+        start, end = times[late : late + 2]
+        spans = [
+            (at, span)
+            for at, span in self._spans
+            if at > start and at - span.seconds < end + COUNTER_LAG_SECONDS
+        ]
         if not spans:
             return False
-        covered, *directions = map(sum, zip(*spans, strict=True))
-        for sizes, size in zip(moved, directions, strict=True):
-            wraps = round((size / covered * seconds - sizes[index]) / _WRAP)
-            most = (seconds * self.fastest - sizes[index]) // _WRAP
-            sizes[index] += _WRAP * max(0, min(wraps, most))
+        first = min(late, bisect_left(times, spans[0][0] - spans[0][1].seconds))
+        last = max(late + 1, bisect_right(times, spans[-1][0]) - 1)
+        covered, *by_gpm = map(sum, zip(*(span for _, span in spans), strict=True))
+        # Further late spans in that time get their share when it is their turn.
+        share = (end - start) / sum(filter(self._is_late, steps(times[late : last + 1])))
+        for sizes, size in zip(moved, by_gpm, strict=True):
+            lacking = size * (times[last] - times[first]) / covered - sum(sizes[first:last])
+            most = ((end - start) * self.fastest - sizes[late]) // _WRAP
+            sizes[late] += _WRAP * max(0, min(round(lacking * share / _WRAP), most))
+            self.estimated |= most > 0 and size > _WRAP / 2
         return True
+
+    def _is_late(self, seconds: float) -> bool:
+        return seconds * self.fastest >= _WRAP

@@ -47,7 +47,7 @@ def resolution(profile: ProfileDocument) -> str:
     return f"Resolution: {', '.join(parts) or UNKNOWN}."
 
 
-def traffic_rows(profile: ProfileDocument) -> list[list[str]]:
+def traffic_table(profile: ProfileDocument) -> list[list[str]]:
     """A header, and a row for each GPU and path. Each pair of rates is sent/received."""
     header = ["GPU", "path", "sent", "received", "mean GB/s", "peak GB/s", "busy", "bursts"]
     return [
@@ -61,7 +61,7 @@ def traffic_rows(profile: ProfileDocument) -> list[list[str]]:
     ]
 
 
-def phase_rows(profile: ProfileDocument) -> list[list[str]]:
+def phase_table(profile: ProfileDocument) -> list[list[str]]:
     """A header, and a row for each phase. The bytes are those of all GPUs together."""
     fields = ("tx_bytes", "rx_bytes", "pcie_tx_bytes", "pcie_rx_bytes")
     unlinked = {gpu.index for gpu in profile.gpus if gpu.links_up == 0}
@@ -77,15 +77,16 @@ def phase_rows(profile: ProfileDocument) -> list[list[str]]:
 
 def as_text(profile: ProfileDocument) -> str:
     lines = [heading(profile), *Remarks(profile.tester, profile.note).lines()]
-    lines += table_lines(traffic_rows(profile), left={1})
+    lines += table_lines(traffic_table(profile), left={1})
     lines.append(f"GB/s: sent/received. {resolution(profile)}")
     if profile.phases:
-        rows = [[printable(name), *rest] for name, *rest in phase_rows(profile)]
+        rows = [[printable(name), *rest] for name, *rest in phase_table(profile)]
         lines += ["", *table_lines(rows[: _MOST_PHASES + 1], left={0})]
         if len(profile.phases) > _MOST_PHASES:
             lines.append(f"{len(profile.phases) - _MOST_PHASES} more phases are not shown.")
     if not profile.findings:
-        lines.append("Nothing stands out.")
+        known = any((gpu.tx_bytes, gpu.pcie_tx_bytes) != (None, None) for gpu in profile.gpus)
+        lines.append("Nothing stands out." if known else "No traffic could be measured.")
     for alike in grouped(profile.findings, attrgetter("code", "action")).values():
         lines += _hint_lines(alike)
     lines += _wrapped((f"note: {mention}" for mention in profile.mentions), 6)
@@ -94,7 +95,7 @@ def as_text(profile: ProfileDocument) -> str:
 
 def as_html(profile: ProfileDocument) -> str:
     """A fragment for a notebook, which brings its own styles."""
-    tables = [traffic_rows(profile), *([phase_rows(profile)] if profile.phases else [])]
+    tables = [traffic_table(profile), *([phase_table(profile)] if profile.phases else [])]
     remarks = [
         f"GB/s: sent/received. {resolution(profile)}",
         *(f"Hint: {finding.message} Next: {finding.action}" for finding in profile.findings),

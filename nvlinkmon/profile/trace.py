@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from nvlinkmon.common.errors import UsageError
-from nvlinkmon.common.files import check_replaceable, replace_file, writing
+from nvlinkmon.common.files import check_replaceable, is_stream, replace_file, writing
 from nvlinkmon.profile.curve import Curve
 from nvlinkmon.profile.phases import Pass
 from nvlinkmon.profile.torch_trace import OUR_PID, TorchTrace
@@ -32,8 +32,8 @@ class Trace:
         self._error: OSError | None = None
         self._start, self._end = math.inf, -math.inf
         self._cut_after: float | None = None
-        folder = None if str(path).startswith("/dev/") else path.resolve().parent
         check_replaceable(path)
+        folder = None if is_stream(path) else path.resolve().parent
         with writing(path):
             self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
@@ -175,7 +175,7 @@ def _items(spool: IO[bytes]) -> Iterator[Any]:
 
 def _changed_at(path: Path) -> int | None:
     with suppress(OSError):
-        if path.is_file() and not str(path).startswith("/dev/"):
+        if path.is_file() and not is_stream(path):
             return path.stat().st_mtime_ns
     return None
 

@@ -7,13 +7,15 @@ from nvlinkmon.health.thresholds import Thresholds
 from nvlinkmon.profile.document import ProfileDocument
 from nvlinkmon.profile.profiler import Profiler
 from nvlinkmon.profile.trace import Trace
-from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, JobEnd, Reading, Sums
+from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, JobEnd, JobStart, Reading
 from nvlinkmon.tools.review import Review
 
+_NOTED = frozenset({DriverUp, DriverDown, Gap, JobStart, JobEnd})
 _MOST_QUOTED = 3
+_MOST_KEPT = 5000
 
 
-class Summary:
+class Summarizer:
     """Of several jobs in one recording, it covers the last."""
 
     def __init__(self, source: str, trace: Trace | None) -> None:
@@ -23,12 +25,11 @@ class Summary:
         self._begin()
 
     def take(self, reading: Reading) -> None:
-        value = reading.value
-        kind = type(value)
-        if kind is not Sums:
-            if kind in (DriverUp, DriverDown, Gap, JobEnd):
-                self._note(value)
-            self._review.take(reading)
+        if type(reading.value) in _NOTED:
+            self._note(reading)
+        elif 0 < len(self._since_reopening) < _MOST_KEPT:
+            self._since_reopening.append(reading)
+        self._review.take(reading)
         self._profiler.take(reading)
 
     def finish(self) -> ProfileDocument:
@@ -47,15 +48,29 @@ class Summary:
         self._review = Review((), Thresholds())
         self._profiler = Profiler(self._trace)
         self._gaps: dict[str, None] = {}
-        self._job_ended = False
+        self._job_started = self._job_ended = False
+        self._since_reopening: list[Reading] = []
+        """The driver may be reopened during a job. Or the job was killed, and another follows."""
 
-    def _note(self, value: object) -> None:
+    def _note(self, reading: Reading) -> None:
+        value = reading.value
         if isinstance(value, Gap | DriverDown) and not self._job_ended:
             self._gaps[value.reason.rstrip(".")] = None
         elif isinstance(value, JobEnd):
             self._job_ended = True
+        elif isinstance(value, JobStart):
+            if self._since_reopening:
+                self._begin_next(self._since_reopening)
+            self._job_started = True
         elif isinstance(value, DriverUp) and self._job_ended:
-            self._earlier_jobs += 1
-            if self._trace:
-                self._trace.clear()
-            self._begin()
+            self._begin_next([])
+        elif isinstance(value, DriverUp) and self._job_started:
+            self._since_reopening = [reading]
+
+    def _begin_next(self, first_readings: list[Reading]) -> None:
+        self._earlier_jobs += 1
+        if self._trace:
+            self._trace.clear()
+        self._begin()
+        for reading in first_readings:
+            self.take(reading)

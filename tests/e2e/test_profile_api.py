@@ -96,6 +96,29 @@ def test_an_error_in_the_block_passes_and_leaves_a_summary_and_no_process(machin
     assert machine("h100_switch", gpu_count=1).run(*python(code)).stdout == "doomed ''\nTrue\n"
 
 
+def test_a_forked_child_and_a_signal_handler_meet_no_surprise(machine):
+    code = """
+        import os, signal, sys, time
+        with Profile() as p:
+            if not (child := os.fork()):
+                sys.exit()
+            os.waitpid(child, 0)
+        print(len(p.summary().gpus), flush=True)
+
+        def too_late(*_):
+            raise TimeoutError
+        signal.signal(signal.SIGALRM, too_late)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            with Profile():
+                print("ran")
+        except TimeoutError:
+            print("timed out")
+    """
+    done = machine("h100_switch", gpu_count=1).run(*python(code))
+    assert done.stdout == "1\ntimed out\n", done.stderr
+
+
 def test_the_manuals_example_runs(machine, tmp_path):
     [example] = re.findall(r"(?s)```python\n(.*?)```", (DOCS / "reference/profile.md").read_text())
     stand_ins = """

@@ -149,6 +149,17 @@ def test_a_trace_that_the_job_wrote_is_merged_and_never_lost(
     assert warning in done.stderr
 
 
+def test_files_may_be_pipes(machine):
+    m = machine("h100_switch", gpu_count=1)
+    traced = m.run("nvlinkmon", "run", "--trace", "/dev/stdout", "true")
+    assert json.loads(traced.stdout)["traceEvents"]
+    recording = m.run("nvlinkmon", "run", "--record", "/dev/stdout", "true").stdout
+    assert "`true` ran" in m.run("nvlinkmon", "summary", "-", input=recording).stdout
+    header, _, *rest = recording.splitlines(keepends=True)
+    done = m.run("nvlinkmon", "summary", "-", input="".join([header, *rest]))
+    assert (done.returncode, "describes no GPU" in done.stderr) == (2, True)
+
+
 def test_the_demo_is_marked(machine):
     done = machine("h100_switch", driver_installed=False).run("nvlinkmon", "run", "--demo", "true")
     assert (done.returncode, "[demo] `true` ran" in done.stderr) == (0, True)
@@ -157,7 +168,7 @@ def test_the_demo_is_marked(machine):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["run"], "no command"),
+        (["run"], "Missing argument"),
         (["run", "-i", "5", "true"], "from 1ms to 1s"),
         (["run", "--merge", "a", "true"], "--merge needs --trace"),
         (["run", "--save", "a", "--record", "a", "true"], "name the same file"),

@@ -113,6 +113,12 @@ def test_a_shells_terminal_with_ctrl_z_and_ctrl_c(m, tmp_path):
         assert b"typed HELLO" in screen
         answer("\x03", "Resolution")
         assert b"got [2]" in screen
+        stops = "sh -c 'echo a$((1+1)); kill -STOP $$; echo b$((1+1))'"
+        answer(f"{sys.executable} -m nvlinkmon run -- {stops}\n", "a2")
+        time.sleep(1)
+        screen.clear()
+        answer("\x1a", "Stopped")
+        answer("fg\n", "b2")
     finally:
         os.close(far_end)
         os.close(terminal)

@@ -143,3 +143,21 @@ def test_compare(node, checks, name, args, form):
 def test_report(node, name):
     text = output(node, f"nvlink-bw report -f markdown {name}.json", cwd=STORED)
     assert_golden(f"report-{name}.md", text)
+
+
+def test_a_stored_profile_and_its_recording(node):
+    recording, saved = (
+        STORED.with_name("profile-1") / n for n in ("recording.jsonl.gz", "profile.json")
+    )
+    assert_golden("summary.txt", node.run("nvlinkmon", "summary", recording, check=True).stdout)
+    now = json.loads(node.run("nvlinkmon", "summary", recording, "-f", "json").stdout)
+    then = json.loads(saved.read_text())
+    assert now.keys() >= then.keys()
+    for part in ("gpus", "phases"):
+        assert now[part][0].keys() >= then[part][0].keys()
+    assert "GPU 1 link 7" in node.run("nvlink-bw", "report", "-f", "markdown", saved).stdout
+
+
+def test_the_summary_of_the_first_releases_recording(node):
+    done = node.run("nvlinkmon", "summary", STORED / "recording.jsonl", check=True)
+    assert_golden("summary-of-monitor.txt", done.stdout)

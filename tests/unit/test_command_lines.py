@@ -26,7 +26,7 @@ EXIT_WITH_1 = {
     *(f"nvlink-bw {name}" for name in ("memory", "pattern")),
 }
 ARGUMENTS = {"pattern": ["ring"], "compare": ["a"], "report": ["a"], "check-config": ["a"]}
-ARGUMENTS["summary"] = ["a"]
+ARGUMENTS |= {"summary": ["a"], "run": ["a"]}
 
 
 def options(name):

@@ -1,5 +1,7 @@
 """`nvlinkmon run`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +11,6 @@ from typer import Argument, Exit, Option
 from nvlinkmon.cli import options
 from nvlinkmon.cli.commands import _shared
 from nvlinkmon.common.delivery import check_distinct
-from nvlinkmon.common.errors import UnavailableError, UsageError
 from nvlinkmon.common.files import check_replaceable, replace_file
 from nvlinkmon.common.help import epilog_of
 from nvlinkmon.common.log import log
@@ -42,7 +43,7 @@ PARSING = {"allow_interspersed_args": False}
 
 
 def command(
-    words: Annotated[list[str] | None, Argument(metavar="-- COMMAND...", hidden=True)] = None,
+    words: Annotated[list[str], Argument(metavar="COMMAND", hidden=True)],
     gpus: Annotated[
         str | None,
         Option(
@@ -75,23 +76,24 @@ def command(
     from nvlinkmon.tools.run.sampling import Request
     from nvlinkmon.tools.run.session import Session
 
-    if not words:
-        raise UsageError("there is no command to run.", "Try `nvlinkmon run -- python train.py`.")
     _shared.check_merge(trace, merge)
     _check_files(save, trace, record, merge)
     selectors = None if gpus is None else parse_gpus(gpus)
     request = Request(interval, selectors, bool(demo), record, trace, merge)
     session = Session(request, _warn, asked_to_stop)
     try:
-        session.open(job_exists=False)
-        if session.failure:
-            _warn(f"the job runs without a profile: {session.failure.cause}.")
-        session.begin(words)
+        with _warning_of_errors():
+            session.open(job_exists=False)
+            if session.failure:
+                _warn(f"the job runs without a profile: {session.failure.cause}.")
+            session.begin(words)
         status = Job(words).wait()
-        session.end(status if status >= 0 else 128 - status)
-        _deliver(session, save, Remarks(tester, note))
+        with _warning_of_errors():
+            session.end(status if status >= 0 else 128 - status)
+            _deliver(session, save, Remarks(tester, note))
     finally:
-        session.close()
+        with _warning_of_errors():
+            session.close()
     if status < 0:
         die_by(-status)
     raise Exit(status)
@@ -104,11 +106,9 @@ def _check_files(
     named = {"--save": save, "--record": record}
     check_distinct(named | {"--merge": merge})
     check_distinct(named | {"--trace": trace})
-    try:
-        if save:
+    if save:
+        with _warning_of_errors():
             check_replaceable(save)
-    except UnavailableError as error:
-        _warn(str(error))
 
 
 def _deliver(session: "Session", save: Path | None, remarks: Remarks) -> None:
@@ -117,14 +117,21 @@ def _deliver(session: "Session", save: Path | None, remarks: Remarks) -> None:
     if not session.profile:
         _warn(f"there is no summary: {session.failure}")
         return
-    with session.guarded():
-        profile = replace(session.profile, **remarks._asdict())
-        log(f"\nnvlinkmon: {as_text(profile).rstrip()}")
-        if save:
-            replace_file(save, profile.as_json())
-    if session.failure:
-        _warn(str(session.failure))
-        session.failure = None
+    profile = replace(session.profile, **remarks._asdict())
+    log(f"\nnvlinkmon: {as_text(profile).rstrip()}")
+    if save:
+        replace_file(save, profile.as_json())
+
+
+@contextmanager
+def _warning_of_errors() -> Iterator[None]:
+    """No error of ours may keep the job from running, or change its exit status."""
+    from nvlinkmon.tools.run.session import as_failure
+
+    try:
+        yield
+    except Exception as error:
+        _warn(str(as_failure(error)))
 
 
 def _warn(text: str) -> None:

@@ -11,6 +11,7 @@ from typer import Argument, Exit
 from nvlinkmon.cli import options
 from nvlinkmon.cli.commands import _shared
 from nvlinkmon.common.delivery import Delivery, check_distinct
+from nvlinkmon.common.errors import UsageError
 from nvlinkmon.common.formats import Format
 from nvlinkmon.common.help import epilog
 from nvlinkmon.common.options import (
@@ -51,19 +52,25 @@ def command(
     from nvlinkmon.profile.trace import Trace
     from nvlinkmon.recording.player import Player
     from nvlinkmon.sampler import Control
-    from nvlinkmon.tools.summary import Summary
+    from nvlinkmon.tools.summary import Summarizer
 
     stop_on_signals()
     _shared.check_merge(trace, merge)
     check_distinct({"-o": output, "--save": save, "--merge": merge})
-    delivery = Delivery(format, output, save, extra_files={"--trace": trace}, inputs=[recording])
+    source = Path("/dev/stdin") if str(recording) == "-" else recording
+    delivery = Delivery(format, output, save, extra_files={"--trace": trace}, inputs=[source])
     torch_trace = TorchTrace.read(merge) if merge else None
     player = Player(recording, () if gpus is None else parse_gpus(gpus), Control())
     with ExitStack() as stack:
         tracks = stack.enter_context(closing(Trace(trace, player.name))) if trace else None
-        summary = Summary(player.name, tracks)
+        summary = Summarizer(player.name, tracks)
         player.run(summary.take)
         profile = replace(summary.finish(), tester=tester, note=note)
+        if not profile.gpus:
+            raise UsageError(
+                "the recording describes no GPU, so its first lines are missing or damaged.",
+                "Give a whole file.",
+            )
         status = delivery.write(
             {Format.TEXT: partial(as_text, profile), Format.JSON: profile.as_json}
         )

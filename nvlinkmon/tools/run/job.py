@@ -17,6 +17,7 @@ from nvlinkmon.common.signals import STOP_SIGNALS
 
 _ALL_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _JOB_CONTROL = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_ANY_CHANGE = os.WNOHANG | os.WUNTRACED | os.WCONTINUED
 _SWEEP_SECONDS = 0.05
 """How long Slurm or systemd may take to signal each process of a job in turn."""
 
@@ -75,15 +76,21 @@ class Job:
 
     def wait(self) -> int:
         """Return the exit status, or minus the number of the signal that killed it."""
-        pid = self._process.pid
+        stopped = False
         while True:
-            changed, status = os.waitpid(pid, os.WNOHANG | os.WUNTRACED)
-            if changed and not os.WIFSTOPPED(status):
-                break
-            if changed and os.WSTOPSIG(status) in _JOB_CONTROL:
-                _raise(os.WSTOPSIG(status))  # The shell watches us, and not the job.
+            changed, status = os.waitpid(self._process.pid, _ANY_CHANGE)
+            if changed:
+                stopped = os.WIFSTOPPED(status)
+                if not (stopped or os.WIFCONTINUED(status)):
+                    break
+                # The shell watches us, and not the job. But whoever sends the job a SIGSTOP will
+                # send the SIGCONT only to the job, so then we stop only on Ctrl-Z.
+                if stopped and os.WSTOPSIG(status) in _JOB_CONTROL:
+                    _raise(os.WSTOPSIG(status))
             elif (number := signal.sigwait(_ALL_SIGNALS)) != signal.SIGCHLD:
                 self._pass_on(number)
+                if stopped and number == signal.SIGTSTP:
+                    _raise(number)
         self._witness.close()
         while signal.sigtimedwait(_ALL_SIGNALS, 0):  # These were meant for the job.
             pass

@@ -23,13 +23,13 @@ from nvlinkmon.sampler.timetable import PCIE_SECONDS
 from nvlinkmon.sources.readings import DriverUp, JobEnd, JobStart, Reading, Sample, Users
 from nvlinkmon.tools.run.marks import MarkReader
 from nvlinkmon.tools.run.processes import JobProcesses
-from nvlinkmon.tools.summary import Summary
+from nvlinkmon.tools.summary import Summarizer
 
 if TYPE_CHECKING:
     from nvlinkmon.recording.recorder import Recorder
 
 _POLL_SECONDS = 0.04
-_LEAD_SECONDS = 0.12
+_LEAD_SECONDS = 0.22
 """The readings before the job show the traffic that is not the job's."""
 _PATIENCE_SECONDS = 3.0
 """How long to wait for the last readings, beyond the time at which they are due."""
@@ -102,7 +102,7 @@ class _Sampling:
         self._readings: SimpleQueue[Reading] = SimpleQueue()
         self._recorder = self._open_recorder()
         self._trace = self._open_trace()
-        self._summary = Summary(self._sampler.name, self._trace)
+        self._summary = Summarizer(self._sampler.name, self._trace)
         self._job_readings: deque[Reading] = deque()
         self._first_sample = self._started_at = self._ended_at = math.inf
         self._last_sample = -math.inf

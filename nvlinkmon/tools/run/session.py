@@ -4,15 +4,17 @@ import math
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from nvlinkmon import __version__
 from nvlinkmon.common.clock import AwakeTimer
 from nvlinkmon.common.errors import NvlinkmonError, UnavailableError
+from nvlinkmon.common.files import is_stream
 from nvlinkmon.common.log import debug
-from nvlinkmon.common.text import counted
 from nvlinkmon.common.workers import Died, Raised, Worker
 from nvlinkmon.hardware.selection import VisibleDevices
 from nvlinkmon.profile.document import ProfileDocument
@@ -33,7 +35,10 @@ _NCCL_PATH_VARIABLES = (
 
 
 class Session:
-    """Call `open`, `begin`, `end` and `close`, in that order. None of them raises an error."""
+    """Call `open`, `begin`, `end` and `close`, in that order.
+
+    What goes wrong is kept in `failure`. An exception from the job's signal handlers passes.
+    """
 
     def __init__(
         self,
@@ -54,48 +59,57 @@ class Session:
 
     def open(self, *, job_exists: bool) -> None:
         """Start the sampling process, and wait for its first readings."""
-        with self.guarded():
-            self.marks = MarkWriter()
-            pipe = self.marks.reading_end.fileno()
-            visible = VisibleDevices.of(os.environ)
-            order = Order(self._request, visible, job_root(), job_exists, pipe)
-            self._worker = Worker(sample_job, order, pass_fds=[pipe])
-            self._listen(lambda: self._ready, _START_SECONDS)
+        try:
+            self._worker = self._start_worker(job_exists)
+        except OSError as error:
+            self.failure = UnavailableError(f"the sampling process could not start: {error}.")
+        self._listen(lambda: self._ready, _START_SECONDS)
 
     def begin(self, command: Sequence[str]) -> None:
-        with self.guarded():
-            nccl = {name: os.environ[name] for name in _NCCL_PATH_VARIABLES if name in os.environ}
-            settings = {name: _as_text(value) for name, value in nccl.items()}
-            self._send(JobStart(tuple(map(_as_text, command)), socket.gethostname(), settings))
+        names = (name for name in _NCCL_PATH_VARIABLES if name in os.environ)
+        settings = {name: _as_text(os.environ[name]) for name in names}
+        self._send(JobStart(tuple(map(_as_text, command)), socket.gethostname(), settings))
 
     def end(self, exit_status: int | None) -> None:
         """Wait for the profile."""
-        with self.guarded():
-            marks = self.marks
-            self._send(JobEnd(exit_status), parse_marks(b"".join(marks.held)) if marks else [])
-            self._listen(lambda: self.profile is not None, _END_SECONDS)
-            if not (self.profile or self.failure):
-                cause = (
-                    "it was interrupted" if self._interrupted() else "the sampling process is stuck"
-                )
-                raise UnavailableError(f"{cause}.")
-            if self.profile and marks and marks.lost:
-                lost = f"{counted(marks.lost, 'phase')} came too fast, and are left out."
-                self.profile = replace(self.profile, mentions=(*self.profile.mentions, lost))
+        marks = self.marks
+        self._send(JobEnd(exit_status), parse_marks(b"".join(marks.held)) if marks else [])
+        self._listen(lambda: self.profile is not None, _END_SECONDS)
+        if not (self.profile or self.failure):
+            cause = "it was interrupted" if self._interrupted() else "the sampling process is stuck"
+            self.failure = UnavailableError(f"{cause}.")
+        if self.profile and marks and marks.lost:
+            lost = f"Phases came too fast, so {marks.lost} of them are left out."
+            self.profile = replace(self.profile, mentions=(*self.profile.mentions, lost))
 
     def close(self) -> None:
         """Wait for the trace, if there is a profile, and end the sampling process."""
-        with self.guarded():
-            try:
-                if self._worker and self.profile and self._request.trace:
-                    self._listen(lambda: False, math.inf)
-                    if self.failure or not self._worker.ended:
-                        self._warn(f"there is no trace: {self.failure or 'it was interrupted.'}")
-            finally:
-                if self._worker:
-                    self._worker.close()
-                if self.marks:
-                    self.marks.close()
+        try:
+            if self._worker and self.profile and self._request.trace:
+                self._listen(lambda: False, math.inf)
+                if self.failure or not self._worker.ended:
+                    self._warn(f"there is no trace: {self.failure or 'it was interrupted.'}")
+        finally:
+            if self._worker:
+                self._worker.close()
+            if self.marks:
+                self.marks.close()
+
+    def _start_worker(self, job_exists: bool) -> Worker:
+        self.marks = MarkWriter()
+        request, pipe = self._request, self.marks.reading_end.fileno()
+        with ExitStack() as stack:
+            # A name such as /dev/stdout would mean another file in the other process.
+            streams = {}
+            for name in ("record", "trace", "merge"):
+                if (path := getattr(request, name)) and os.path.exists(path) and is_stream(path):  # noqa: PTH110
+                    streams[name] = os.open(path, os.O_PATH)
+                    stack.callback(os.close, streams[name])
+            paths: dict[str, Any] = {name: Path(f"/dev/fd/{fd}") for name, fd in streams.items()}
+            root = job_root() if job_exists else os.getpid()
+            visible = VisibleDevices.of(os.environ)
+            order = Order(replace(request, **paths), visible, root, job_exists, pipe)
+            return Worker(sample_job, order, pass_fds=[pipe, *streams.values()])
 
     def _send(self, value: OfJob, earlier: Sequence[Reading] = ()) -> None:
         if self._worker and not self.failure:
@@ -114,29 +128,20 @@ class Session:
             elif isinstance(message, ProfileDocument):
                 self.profile = message
             elif isinstance(message, Raised):
-                self._fail(message.error)
+                self.failure = as_failure(message.error)
             elif isinstance(message, Died):
-                self._fail(UnavailableError(f"the sampling process {message.reason}."))
+                self.failure = UnavailableError(f"the sampling process {message.reason}.")
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Keep an error of the block in `failure`."""
-        try:
-            yield
-        except Exception as error:
-            self._fail(error)
 
-    def _fail(self, error: Exception) -> None:
-        if isinstance(error, OSError):
-            error = UnavailableError(f"the sampling process could not run: {error}.")
-        elif not isinstance(error, NvlinkmonError):
-            last_line = (str(error).strip().splitlines() or [repr(error)])[-1]
-            debug("%s", error)
-            error = NvlinkmonError(
-                f"nvlinkmon {__version__} has a bug: {last_line}.",
-                "Please report it, with the output of --debug.",
-            )
-        self.failure = self.failure or error
+def as_failure(error: Exception) -> NvlinkmonError:
+    if isinstance(error, NvlinkmonError):
+        return error
+    debug("%s", error)
+    last_line = (str(error).strip().splitlines() or [repr(error)])[-1]
+    return NvlinkmonError(
+        f"nvlinkmon {__version__} has a bug: {last_line}.",
+        "Please report it, with the output of --debug.",
+    )
 
 
 def _as_text(argument: str) -> str:

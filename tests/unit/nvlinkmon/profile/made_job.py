@@ -22,7 +22,7 @@ from nvlinkmon.sources.readings import (
     Sums,
     Users,
 )
-from nvlinkmon.tools.summary import Summary
+from nvlinkmon.tools.summary import Summarizer
 from tests.unit.made_machines import switched
 
 BOOT = 1_790_000_000.0
@@ -97,7 +97,7 @@ class MadeJob:
                 yield at(time, Sample({g.index: self._traffic(g, time) for g in self.gpus}, 1e-4))
 
     def profile(self, change=lambda readings: readings, trace=None):
-        summary = Summary("nvml", trace)
+        summary = Summarizer("nvml", trace)
         for reading in change(self.readings()):
             summary.take(reading)
         return summary.finish()

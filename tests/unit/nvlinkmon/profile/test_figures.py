@@ -15,7 +15,7 @@ from nvlinkmon.profile.phases import MOST_NAMES, OTHER_PHASES
 from nvlinkmon.profile.tables import as_html, as_text
 from nvlinkmon.profile.timeline import MOST_STEPS
 from nvlinkmon.sources.readings import DriverUp, JobEnd, Lost, Sample
-from nvlinkmon.tools.summary import Summary
+from nvlinkmon.tools.summary import Summarizer
 from tests.unit.made_machines import gpu, switched
 from tests.unit.nvlinkmon.profile.made_job import START, MadeJob, at, bursts, steady, waves
 
@@ -88,8 +88,9 @@ def test_bytes_that_show_after_the_end_still_count():
     assert job.profile().gpus[0].tx_bytes == approx(3e9)
 
 
-def test_short_bursts_on_prompt_counters_stay_apart():
-    [figures] = MadeJob(5, ONE_GPU, waves(0.103, 0.008, 100e9)).profile().gpus
+@pytest.mark.parametrize("length", [0.003, 0.008])
+def test_short_bursts_on_prompt_counters_stay_apart(length):
+    [figures] = MadeJob(5, ONE_GPU, waves(0.103, length, 100e9)).profile().gpus
     assert (figures.bursts, figures.resolution_seconds) == (49, approx(0.01))
 
 
@@ -189,9 +190,14 @@ def test_repeated_lines_count_once():
     assert job.profile(repeated).gpus == job.profile().gpus
 
 
-def test_the_last_of_several_jobs_is_shown():
+@pytest.mark.parametrize("killed", [False, True])
+def test_the_last_of_several_jobs_is_shown(killed):
     later = MadeJob(1, ONE_GPU, steady(5e9))
-    profile = MadeJob(3, ONE_GPU, steady(1e9)).profile(lambda first: [*first, *later.readings()])
+
+    def both(first):
+        return [*(r for r in first if not (killed and type(r.value) is JobEnd)), *later.readings()]
+
+    profile = MadeJob(3, ONE_GPU, steady(1e9)).profile(both)
     assert profile.gpus == later.profile().gpus
     assert "holds 2 runs" in profile.mentions[-1]
 
@@ -208,7 +214,7 @@ def test_a_recording_that_was_cut_says_so():
 def test_samples_without_a_description_give_an_empty_profile():
     profile = MadeJob(1).profile(lambda all: (r for r in all if type(r.value) is not DriverUp))
     assert profile.gpus == ()
-    assert "Resolution: n/a" in as_text(profile)
+    assert "Resolution: n/a.\nNo traffic could be measured." in as_text(profile)
 
 
 def test_memory_does_not_grow():
@@ -222,7 +228,7 @@ def test_memory_does_not_grow():
 
     phases = [("step", n / 2, n / 2 + 0.3) for n in range(5300)]
     job = MadeJob(2650, ONE_GPU, waves(1, 0.3, 1e11), interval=0.1, phases=phases)
-    summary, sizes = Summary("nvml", None), {650: None, 2600: None}
+    summary, sizes = Summarizer("nvml", None), {650: None, 2600: None}
     for reading in job.readings():
         summary.take(reading)
         if sizes.get(second := int(reading.time - START), 0) is None:

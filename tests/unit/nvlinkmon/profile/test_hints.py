@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from nvlinkmon.hardware.model import LinkStatus, Thermals
+from nvlinkmon.hardware.model import LinkStatus, PcieTraffic, Thermals
 from nvlinkmon.health.verdict import Severity
 from nvlinkmon.profile.tables import as_text
 from nvlinkmon.sources.readings import Users
@@ -38,7 +38,16 @@ def test_a_fallback_names_the_settings_in_force():
 def test_input_from_the_host_is_no_fallback():
     profile = MadeJob(1, switched(8), pcie_tx=steady(0.6e9), pcie_rx=PCIE).profile()
     assert profile.findings == ()
-    assert "input from the host" in profile.mentions[0]
+    assert "from or for the host" in profile.mentions[0]
+
+
+def test_one_gpu_falls_back_only_if_its_peer_may_be_unwatched():
+    def only_gpu_0(readings):
+        return (r for r in readings if r.gpu != 1 or not isinstance(r.value, PcieTraffic))
+
+    assert MadeJob(1, switched(2), pcie_tx=PCIE, pcie_rx=PCIE).profile(only_gpu_0).findings == ()
+    assert codes(MadeJob(1, switched(1), pcie_tx=PCIE)) == []
+    assert codes(MadeJob(1, switched(1), pcie_tx=PCIE, pcie_rx=PCIE)) == ["pcie_fallback"]
 
 
 def test_a_gpu_without_links_cannot_fall_back():
@@ -66,6 +75,7 @@ def test_an_idle_gpu_is_behind_only_if_it_has_a_process():
     job = MadeJob(1, switched(8), BUSY, weights={6: 0, 7: 0})
     assert codes(job) == []
     assert codes(replace(job, users=WORKING)) == ["gpu_behind"] * 2
+    assert codes(replace(job, users=Users((7,), strangers=(7,)))) == []
 
 
 def test_the_root_of_a_broadcast_leaves_nobody_behind():

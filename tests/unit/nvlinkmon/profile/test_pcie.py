@@ -40,11 +40,20 @@ def test_gpm_tells_how_often_the_counters_wrapped_in_a_stall(start, seconds, rat
     assert gpu.pcie_tx_bytes == pytest.approx(10 * rate, rel=1e-3)
 
 
+@settings(max_examples=30)
+@given(st.floats(1, 3), st.floats(0.09, 0.5))
+def test_a_burst_within_a_stall_keeps_its_wraps(start, seconds):
+    burst = bursts((start, start + seconds, 50e9))
+    profile = job(5, burst).profile(stalled(start, seconds))
+    assert profile.gpus[0].pcie_tx_bytes == pytest.approx(seconds * 50e9)
+    assert any("estimates" in mention for mention in profile.mentions)
+
+
 def test_without_gpm_a_stall_is_unknown():
     profile = job(10, steady(50e9)).profile(stalled(4, 2, gpm=False))
     assert profile.gpus[0].pcie_tx_bytes == pytest.approx(8 * 50e9, rel=0.01)
     assert None in profile.timeline.gpus[0].pcie_tx
-    assert "readings cover as little as 80%" in profile.mentions[0]
+    assert "readings cover as little as 80%" in profile.mentions[-1]
 
 
 @pytest.mark.parametrize(("gpm", "total"), [(True, pytest.approx(20e9, rel=0.01)), (False, None)])

@@ -1,5 +1,6 @@
 """How a running sampler is steered, and how it waits."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import wait
 from queue import Empty, SimpleQueue
@@ -74,6 +75,25 @@ class Control:
         except Empty:
             return False
         return True
+
+
+class Flag:
+    """Like a `threading.Event` that is never cleared. A wait on it costs a tick far less."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._until_set = threading.Lock()
+        self._until_set.acquire()
+
+    def set(self) -> None:
+        """Call it only once."""
+        self.is_set = True
+        self._until_set.release()
+
+    def wait(self, seconds: float) -> bool:
+        if self._until_set.acquire(timeout=max(0.0, seconds)):
+            self._until_set.release()  # for any other thread that waits
+        return self.is_set
 
 
 class Call(Generic[_Answer]):

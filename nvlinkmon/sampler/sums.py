@@ -6,13 +6,13 @@ in turn, field by field, so a long read delays no tick.
 """
 
 import math
-import threading
 from collections.abc import Sequence
 from itertools import cycle
 from operator import methodcaller
 
 from nvlinkmon.common.clock import Clock
 from nvlinkmon.hardware.model import ByteCounts
+from nvlinkmon.sampler.control import Flag
 from nvlinkmon.sampler.pollers import GpuPoller
 from nvlinkmon.sampler.schedule import Ticks
 from nvlinkmon.sampler.timetable import PCIE_SECONDS
@@ -48,14 +48,14 @@ class SumsThread:
     def has_work(self) -> bool:
         return bool(self._summed or self._pcie_turns)
 
-    def run(self, sink: Sink, stop: threading.Event) -> None:
+    def run(self, sink: Sink, stop: Flag) -> None:
         clock, turns = self._clock, cycle(self._pcie_turns or [()])
         ticks = Ticks(clock.now(), self._interval)
         while not clock.wait(stop.wait, max(0.0, ticks.due - clock.now())):
             now, wall = clock.now(), clock.wall()
             ticks.take(now)
             sums = Sums(_read(self._summed, "link_sums"), _read(next(turns), "pcie_counts"))
-            if any(sums) and not stop.is_set():
+            if any(sums) and not stop.is_set:
                 sink(Reading(now, wall, None, sums))
 
 

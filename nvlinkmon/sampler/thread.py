@@ -1,13 +1,13 @@
 """The sampler thread: traffic on each tick, and everything else in the time between."""
 
 import math
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from nvlinkmon.common.clock import Clock
+from nvlinkmon.sampler.control import Flag
 from nvlinkmon.sampler.pollers import GpuPoller, XidPoller
 from nvlinkmon.sampler.schedule import TaskQueue
 from nvlinkmon.sampler.timetable import Timetable
@@ -41,7 +41,7 @@ class SamplerThread:
         self._ticks = timetable.samples
         self._sink = sink
         self._clock = clock
-        self.cancelled = threading.Event()
+        self.cancelled = Flag()
         self._missed = 0
         self._sampled = False
         self._tasks: TaskQueue[Callable[[], None]] = TaskQueue()
@@ -52,7 +52,7 @@ class SamplerThread:
     def run(self) -> None:
         ticks, tasks = self._ticks, self._tasks
         with suppress(_Cancelled):
-            while not self.cancelled.is_set():
+            while not self.cancelled.is_set:
                 now = self._clock.now()
                 if self.round_wanted:
                     self._read_round()
@@ -113,7 +113,7 @@ class SamplerThread:
                     lock.release()
                 for value in values:
                     self._sink(self._stamp(None, value))
-                if self.cancelled.is_set():
+                if self.cancelled.is_set:
                     raise _Cancelled
 
     def _stamp(self, gpu: int | None, value: OfGpu | OfMachine) -> Reading:
@@ -127,6 +127,6 @@ class SamplerThread:
         except GpuLostError as error:
             poller.fault = str(error)
             raise _Cancelled from None
-        if self.cancelled.is_set():
+        if self.cancelled.is_set:
             raise _Cancelled
         return answer

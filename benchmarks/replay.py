@@ -31,7 +31,7 @@ from nvlinkmon.sampler import Control
 from nvlinkmon.sources.readings import DriverUp, PcieErrors, Reading, Sample, Sums, Users
 from tests.doubles import Machine
 
-RUNS = 5
+RUNS = 11
 COMMANDS = {"health": ("health", "--replay"), "summary": ("summary",)}
 """The recording's name follows these arguments."""
 

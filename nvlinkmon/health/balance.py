@@ -1,10 +1,10 @@
-"""Compares each link's traffic with that of its parallel links, under a load that is not ours."""
+"""How a load that is not ours is spread: over parallel links, and over the directions of PCIe."""
 
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from nvlinkmon.hardware.model import Link
-from nvlinkmon.health.criteria import LEAST_LINK_LOAD
+from nvlinkmon.health.criteria import LEAST_LINK_LOAD, LEAST_SENT_IN_FALLBACK
 
 
 def link_shares(
@@ -28,3 +28,14 @@ def link_shares(
 
 def is_uneven(share: float) -> bool:
     return share < LEAST_LINK_LOAD
+
+
+def may_be_between_gpus(pcie: Sequence[tuple[float, float]], watched: int) -> bool:
+    """Data that one GPU receives from another was also sent. Input from the host was not.
+
+    `pcie` has what each GPU with idle links sent and received, and `watched` counts all GPUs.
+    """
+    sent, received = (sum(flow[way] for flow in pcie) for way in (0, 1))
+    if len(pcie) == 1:  # Its peer can only be a GPU that is not watched, such as another rank's.
+        return watched == 1 and min(sent, received) > max(sent, received) / 2
+    return sent >= LEAST_SENT_IN_FALLBACK * received

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from itertools import compress, repeat
-from operator import ge, mul, or_, sub, truediv
+from itertools import compress
+from operator import sub, truediv
 from typing import Any
 
 from nvlinkmon.health.criteria import BUSY_BYTES_PER_SECOND
@@ -29,8 +29,13 @@ class FlowFigures:
         self.rx += curve.rx[-1] - curve.rx[0]
         self._spans += (curve.times[-1] - curve.times[0]) / usual_span
 
-        least = list(map(mul, seconds, repeat(BUSY_BYTES_PER_SECOND)))
-        busy = bytes(map(or_, map(ge, tx, least), map(ge, rx, least)))
+        rate = BUSY_BYTES_PER_SECOND
+        busy = bytes(
+            [
+                sent >= span * rate or received >= span * rate
+                for span, sent, received in zip(*spans, strict=True)
+            ]
+        )
         self._bursts += (self._last_busy + busy).count(b"\0\1")
         self._last_busy = busy[-1:]
         self._busy_seconds += sum(compress(seconds, busy))

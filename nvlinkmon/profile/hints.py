@@ -7,13 +7,12 @@ from dataclasses import replace
 from nvlinkmon.common.text import byte_count, name_gpus, ranges
 from nvlinkmon.hardware.model import NORMAL_THROTTLING
 from nvlinkmon.health import catalogue
-from nvlinkmon.health.balance import is_uneven, link_shares
+from nvlinkmon.health.balance import is_uneven, link_shares, may_be_between_gpus
 from nvlinkmon.health.criteria import (
     BYPASS_LOAD,
     IDLE_LINK_LOAD,
     LEAST_JOB_BYTES,
     LEAST_OF_SIBLINGS,
-    LEAST_SENT_IN_FALLBACK,
 )
 from nvlinkmon.health.steps import Step, advice
 from nvlinkmon.health.thresholds import LOADED_BYTES_PER_SECOND
@@ -62,17 +61,13 @@ def bypassing(gpus: Gpus) -> Gpus:
     ]
 
 
-def may_be_between_gpus(idle: Gpus, watched: Gpus) -> bool:
-    """Data that one GPU receives from another was also sent. Input from the host was not."""
-    sent = sum(gpu.pcie_tx_bytes or 0 for _, gpu in idle)
-    received = sum(gpu.pcie_rx_bytes or 0 for _, gpu in idle)
-    if len(idle) == 1:  # Its peer can only be a GPU that is not watched, such as another rank's.
-        return len(watched) == 1 and min(sent, received) > max(sent, received) / 2
-    return sent >= LEAST_SENT_IN_FALLBACK * received
+def may_have_fallen_back(idle: Gpus, watched: Gpus) -> bool:
+    pcie = [(gpu.pcie_tx_bytes or 0, gpu.pcie_rx_bytes or 0) for _, gpu in idle]
+    return may_be_between_gpus(pcie, len(watched))
 
 
 def _fallback(gpus: Gpus, nccl: Mapping[str, str]) -> Iterator[Finding]:
-    if not (idle := bypassing(gpus)) or not may_be_between_gpus(idle, gpus):
+    if not (idle := bypassing(gpus)) or not may_have_fallen_back(idle, gpus):
         return
     nvlink, pcie = (sum(add(gpu) for _, gpu in idle) for add in (_nvlink_bytes, _pcie_bytes))
     message = (

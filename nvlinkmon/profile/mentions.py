@@ -7,7 +7,7 @@ from nvlinkmon.common.text import abbreviate, name_gpus
 from nvlinkmon.profile.counter import COUNTER_LAG_SECONDS
 from nvlinkmon.profile.document import GpuProfile, ProfileDocument
 from nvlinkmon.profile.gpu import Flow, GpuAccount
-from nvlinkmon.profile.hints import Gpus, bypassing, may_be_between_gpus
+from nvlinkmon.profile.hints import Gpus, bypassing, may_have_fallen_back
 
 _WHOLE = 0.97
 """Readings that cover this share of the time count as covering all of it."""
@@ -40,7 +40,7 @@ _CASES: dict[str, Callable[[GpuAccount, GpuProfile], object]] = {
 def mentions(profile: ProfileDocument, gpus: Gpus, *, is_job: bool) -> Iterator[str]:
     if is_job:
         yield from _sharing(gpus)
-    if (idle := bypassing(gpus)) and not may_be_between_gpus(idle, gpus):
+    if (idle := bypassing(gpus)) and not may_have_fallen_back(idle, gpus):
         yield (
             f"{name_gpus([gpu.index for _, gpu in idle])}: NVLink was idle while PCIe was "
             "busy. That looks like data from or for the host, and not like a fallback."

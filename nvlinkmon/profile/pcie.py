@@ -79,10 +79,11 @@ class PcieCounter:
             return
         self.series.drop(len(times) - 1)
         moved = [list(map(mod, steps(column), repeat(_WRAP))) for column in columns]
+        longest = _WRAP / self.fastest
         unknown = [
             index + 1
             for index, seconds in enumerate(steps(times))
-            if self._is_late(seconds) and not self._add_wraps(moved, times, index)
+            if seconds >= longest and not self._add_wraps(moved, times, index)
         ]
         tx, rx = (list(accumulate(moved[way], initial=self._totals[way])) for way in (0, 1))
         self._totals = tx[-1], rx[-1]
@@ -108,13 +109,12 @@ class PcieCounter:
         last = max(late + 1, bisect_right(times, spans[-1][0]) - 1)
         covered, *by_gpm = map(sum, zip(*(span for _, span in spans), strict=True))
         # Further late spans in that time get their share when it is their turn.
-        share = (end - start) / sum(filter(self._is_late, steps(times[late : last + 1])))
+        later = steps(times[late + 1 : last + 1])
+        others = sum(seconds for seconds in later if seconds * self.fastest >= _WRAP)
+        share = (end - start) / (end - start + others)
         for sizes, size in zip(moved, by_gpm, strict=True):
             lacking = size * (times[last] - times[first]) / covered - sum(sizes[first:last])
             most = ((end - start) * self.fastest - sizes[late]) // _WRAP
             sizes[late] += _WRAP * max(0, min(round(lacking * share / _WRAP), most))
             self.estimated |= most > 0 and size > _WRAP / 2
         return True
-
-    def _is_late(self, seconds: float) -> bool:
-        return seconds * self.fastest >= _WRAP

@@ -73,13 +73,24 @@ class Profiler:
     def take(self, reading: Reading) -> None:
         value, time = reading.value, reading.time + self._shift
         if isinstance(value, Sums):
-            self._take_sums(value)
+            self.take_sums(value)
         elif isinstance(value, Sample):
             self._take_sample(time, value)
         elif reading.gpu is None:
             self._take_of_machine(reading, time)
         elif account := self._by_index.get(reading.gpu):
             self._take_of_gpu(account, time, value)
+
+    def take_sums(self, sums: Sums) -> None:
+        add_sums, add_pcie = self._add_sums, self._add_pcie
+        for index, counts in sums.gpus.items():
+            if index not in add_sums and (account := self._by_index.get(index)):
+                add_sums[index] = account.use_sums()
+            if index in add_sums:
+                add_sums[index](counts)
+        for index, counts in sums.pcie.items():
+            if index in add_pcie:
+                add_pcie[index](counts)
 
     def finish(self, findings: Sequence[Finding], doubts: Sequence[str]) -> ProfileDocument:
         """`findings` are those of the health rules, and `doubts` say what the readings lack."""
@@ -118,17 +129,6 @@ class Profiler:
             findings=hints(pairs, findings, self._job.nccl_settings if self._job else {}),
             mentions=(*mentions(profile, pairs, is_job=bool(self._job)), *doubts),
         )
-
-    def _take_sums(self, sums: Sums) -> None:
-        add_sums, add_pcie = self._add_sums, self._add_pcie
-        for index, counts in sums.gpus.items():
-            if index not in add_sums and (account := self._by_index.get(index)):
-                add_sums[index] = account.use_sums()
-            if index in add_sums:
-                add_sums[index](counts)
-        for index, counts in sums.pcie.items():
-            if index in add_pcie:
-                add_pcie[index](counts)
 
     def _take_sample(self, time: float, sample: Sample) -> None:
         if not self._opening:

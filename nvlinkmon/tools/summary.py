@@ -7,7 +7,7 @@ from nvlinkmon.health.thresholds import Thresholds
 from nvlinkmon.profile.document import ProfileDocument
 from nvlinkmon.profile.profiler import Profiler
 from nvlinkmon.profile.trace import Trace
-from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, JobEnd, JobStart, Reading
+from nvlinkmon.sources.readings import DriverDown, DriverUp, Gap, JobEnd, JobStart, Reading, Sums
 from nvlinkmon.tools.review import Review
 
 _NOTED = frozenset({DriverUp, DriverDown, Gap, JobStart, JobEnd})
@@ -25,7 +25,11 @@ class Summarizer:
         self._begin()
 
     def take(self, reading: Reading) -> None:
-        if type(reading.value) in _NOTED:
+        value = reading.value
+        if type(value) is Sums and not self._since_reopening:  # the short way, for most readings
+            self._profiler.take_sums(value)
+            return
+        if type(value) in _NOTED:
             self._note(reading)
         elif 0 < len(self._since_reopening) < _MOST_KEPT:
             self._since_reopening.append(reading)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from nvlinkmon.common.groups import grouped
 from nvlinkmon.common.text import gigabytes, name_gpus, ranges
-from nvlinkmon.hardware.model import RX, TX
+from nvlinkmon.hardware.model import TX
 from nvlinkmon.health import catalogue
-from nvlinkmon.health.criteria import BUSY_BYTES_PER_SECOND, BYPASS_LOAD, LEAST_SENT_IN_FALLBACK
+from nvlinkmon.health.balance import may_be_between_gpus
+from nvlinkmon.health.criteria import BUSY_BYTES_PER_SECOND, BYPASS_LOAD
 from nvlinkmon.health.steps import advice
 from nvlinkmon.health.thresholds import LOADED_BYTES_PER_SECOND
 from nvlinkmon.tools.top.view import GpuView
@@ -42,10 +43,10 @@ def hints(gpus: Sequence[GpuView]) -> Iterator[Hint]:
 
 
 def falling_back(gpus: Sequence[GpuView]) -> list[GpuView]:
-    """The GPUs whose job may go by PCIe. If they only receive, that is input from the host."""
+    """The GPUs whose job may go by PCIe."""
     idle = [gpu for gpu in gpus if _only_pcie_is_busy(gpu)]
-    sent, received = (sum(getattr(gpu.pcie, way) for gpu in idle) for way in (TX, RX))
-    return idle if sent >= LEAST_SENT_IN_FALLBACK * received else []
+    pcie = [(gpu.pcie.tx or 0, gpu.pcie.rx or 0) for gpu in idle]
+    return idle if may_be_between_gpus(pcie, len(gpus)) else []
 
 
 def _only_pcie_is_busy(gpu: GpuView) -> bool:

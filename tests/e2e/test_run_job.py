@@ -7,6 +7,7 @@ import select
 import signal
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -63,7 +64,10 @@ def test_the_job_inherits_what_it_would_have(m):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL, signal.SIGSEGV])
 def test_a_job_that_a_signal_kills(m, tmp_path, number):
-    done = m.run(*RUN, "sh", "-c", f"ulimit -c 0; kill -{number} $$", cwd=tmp_path)
+    # A shell that starts the tests in the background has them ignore SIGINT.
+    heed_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    job = ("sh", "-c", f"ulimit -c 0; kill -{number} $$")
+    done = m.run(*RUN, *job, cwd=tmp_path, preexec_fn=heed_sigint)
     assert (done.returncode, f"exited with {128 + number}" in done.stderr) == (-number, True)
 
 

@@ -28,6 +28,9 @@ _CASES: dict[str, Callable[[GpuAccount, GpuProfile], object]] = {
     "PCIe was read late in heavy traffic. The bytes of those spans are estimates, to 4 GB.": (
         lambda account, _: account.pcie.counter.estimated
     ),
+    "PCIe's counters missed bytes that GPM saw. An interval of 50 ms uses GPM alone.": (
+        lambda account, _: account.pcie.counter.disagrees
+    ),
     "the NVLink counters are so late that the job's last bytes may be missing.": (
         lambda account, _: account.nvlink.counter.refresh_seconds > COUNTER_LAG_SECONDS
     ),

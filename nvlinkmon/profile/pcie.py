@@ -45,6 +45,12 @@ class PcieCounter:
     def lag(self) -> float:
         return 0.0 if self.has_counts else COUNTER_LAG_SECONDS
 
+    @property
+    def disagrees(self) -> bool:
+        """Whether GPM saw far more than the counters. Its own error is 30% for a brief copy."""
+        totals = zip(self._gpm_totals[1:], self._totals, strict=True)
+        return self.has_counts and any(gpm > 1.5 * counted + _WRAP for gpm, counted in totals)
+
     def add_span(self, end: float, span: PcieTraffic) -> None:
         """`end` is on the profile's clock."""
         last, tx, rx = self._gpm_totals

@@ -22,8 +22,11 @@ class JobProcesses:
         self._is_ours: dict[int, bool] = {}
         """A process stays the job's when its parent ends, or when it has ended itself."""
 
-    def sort(self, users: Users, *, job_exists: bool) -> Users:
-        """Fill in the strangers. In a container, /proc does not know the driver's ids."""
+    def with_strangers(self, users: Users, *, job_exists: bool) -> Users:
+        """Name the processes that are not the job's.
+
+        In a container, /proc does not know the driver's ids.
+        """
         if users.pids is None:
             return users
         if len(self._is_ours) > _MOST_REMEMBERED:

@@ -158,7 +158,8 @@ class _Sampling:
             self._last_sample = reading.time
         elif isinstance(value, Users):
             exists = self._job_exists or reading.time >= self._started_at
-            reading = reading._replace(value=self._processes.sort(value, job_exists=exists))
+            users = self._processes.with_strangers(value, job_exists=exists)
+            reading = reading._replace(value=users)
         elif isinstance(value, DriverUp):
             self._link_interval = value.interval
         if self._recorder:

@@ -71,3 +71,9 @@ def test_counters_that_begin_to_move_late_take_over():
     profile = job(20, bursts((12, 13, 50e9))).profile()
     assert profile.gpus[0].pcie_tx_bytes == pytest.approx(50e9)
     assert not any("readings cover" in mention for mention in profile.mentions)
+
+
+@pytest.mark.parametrize(("rate", "missed"), [(50e9, False), (500e9, True)])
+def test_counters_that_wrap_unseen_are_caught_by_gpm(rate, missed):
+    profile = job(3, bursts((1, 2, rate))).profile()
+    assert any("missed bytes" in mention for mention in profile.mentions) == missed

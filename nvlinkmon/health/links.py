@@ -37,6 +37,7 @@ def missing_links(
     """`others` are not judged, but a switch or a link's far end shows on them too."""
     judged = {observation.gpu.index for observation in watched}
     unselected = (Observation(gpu, down=_down_now(gpu)) for gpu in others)
+    answering = [*(observation.gpu for observation in watched), *others]
     absent: list[Port] = []
     dropped: list[Port] = []
     totals = {}
@@ -59,8 +60,9 @@ def missing_links(
         if judged_gpus := [port.gpu for port in part.ports if port.gpu in judged]:
             # Evidence at either end is enough.
             index = min(judged_gpus, key=lambda index: doubts[index] is not None)
+            gpu = wiring.gpus[index]
             yield _down_finding(
-                part, wiring.gpus[index], totals[index], expectations[index], doubts[index]
+                part, gpu, totals[index], expectations[index], doubts[index], answering
             )
     for part in locate(dropped, {gpu: totals[gpu] for gpu in totals.keys() & judged}, wiring):
         yield catalogue.LINK_DROPPED.finding(
@@ -102,14 +104,22 @@ def _may_be_wired(gpu: Gpu) -> bool:
 
 
 def _down_finding(
-    part: Part, gpu: Gpu, count: int, expected: Expectation | None, doubt: Doubt | None
+    part: Part,
+    gpu: Gpu,
+    count: int,
+    expected: Expectation | None,
+    doubt: Doubt | None,
+    answering: Sequence[Gpu],
 ) -> Finding:
     basis = expected.basis if expected and count <= expected.count else Basis.ITSELF
+    reference = _REFERENCES[basis]
+    if basis is Basis.OTHER_GPUS and all(len(up_links(other)) < count for other in answering):
+        reference = "a GPU that no longer answers had"
     up = len(up_links(gpu))
     kind = _KINDS_BY_SCOPE.get(part.scope, catalogue.LINK_DOWN)
     message = (
         f"{part.with_verb('is', 'are')} down: GPU {gpu.index} has {counted(up, 'active link')}; "
-        f"{_REFERENCES[basis]} {count}."
+        f"{reference} {count}."
     )
     evidence = {"links_up": up, "links_expected": count, "basis": basis.value}
     if doubt:

@@ -123,6 +123,20 @@ def test_a_lost_switch_is_one_finding(hidden, saved):
     )
 
 
+@pytest.mark.parametrize(
+    ("down", "reference"),
+    [
+        (SWITCH_1, "a GPU that no longer answers had 18."),
+        ({(0, 4)}, "the other GPUs have 18."),
+    ],
+)
+def test_a_lost_gpus_last_links_are_not_given_as_present(down, reference):
+    *answering, last = switched(hidden=True)
+    observations = [*seen(with_state(answering, down)), Observation(last, lost="no answer")]
+    (finding,) = (each for each in verdict_on(observations).findings if each.code != "gpu_lost")
+    assert finding.message.endswith(reference)
+
+
 def test_a_lost_switch_does_not_hide_another_link():
     assert found(seen(with_state(switched(), SWITCH_1 | {(2, 0)}))) == [
         ("fail", "switch_lost", "switch", SWITCH_1),
